@@ -1,6 +1,7 @@
 """An activation made ready for the theory: its values, its kinks and its Gaussian averages."""
 
 from functools import cache, cached_property
+from types import BuiltinFunctionType
 from typing import TypeAlias
 
 import numpy as np
@@ -42,13 +43,18 @@ def as_activation(activation: ActivationLike) -> Activation:
     if isinstance(activation, Activation):
         return activation
     if isinstance(activation, str):
-        return _named(known_name(activation))
+        return _stateless(known_name(activation))
+    if isinstance(activation, BuiltinFunctionType) and str(activation.__module__).startswith(
+        "torch"
+    ):
+        return _stateless(activation)
     return Activation(Elementwise(activation))
 
 
 @cache
-def _named(name: str) -> Activation:
-    return Activation(Elementwise(name))
+def _stateless(activation: str | Function) -> Activation:
+    """A name or one of torch's compiled functions, which cannot change between calls."""
+    return Activation(Elementwise(activation))
 
 
 def _mirrored(positive: np.ndarray) -> np.ndarray:

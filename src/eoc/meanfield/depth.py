@@ -9,7 +9,7 @@ import numpy as np
 from eoc.core.errors import require_int
 from eoc.core.progress import progress
 from eoc.core.result import Result, record
-from eoc.meanfield.correlation import CorrelationStep
+from eoc.meanfield.correlation import POINTS_AT_ONCE, CorrelationStep
 from eoc.meanfield.edge import LARGEST_DEPTH
 from eoc.meanfield.moments import ROUNDING
 from eoc.meanfield.point import Point, plain, require_point, show
@@ -82,7 +82,7 @@ class JacobianSpread(Result):
 def depth_scales(point: Point) -> DepthScales:
     """-1 / ln V'(q*), -1 / ln C'(c*) and the trainable depth, at one point or at an array of them.
 
-    A point in chaos or with dropout costs some ten two-dimensional integrals; any other, none.
+    In chaos or with dropout, an activation with kinks costs ten two-dimensional integrals a point.
 
     >>> from eoc.meanfield import solve
     >>> round(depth_scales(solve("tanh", 2.5, 0.05)).correlation, 2)
@@ -96,10 +96,11 @@ def depth_scales(point: Point) -> DepthScales:
     c_star = np.ones_like(q)
     hard = np.flatnonzero((slope > 1) | (q == 0) | np.isinf(q) | (point.dropout > 0))
     with progress("Correlation fixed points", len(hard)) as advance:
-        for i in hard:
+        for first in range(0, len(hard), POINTS_AT_ONCE):
+            i = hard[first : first + POINTS_AT_ONCE]
             step = CorrelationStep(phi, weight[i], bias[i], q[i], point.dropout)
-            c_star[i], slope[i] = step.fixed_point()
-            advance()
+            c_star[i], slope[i] = step.fixed_points()
+            advance(len(i))
     variance, correlation = _scale(point.variance_slope), _scale(slope.reshape(shape))
     settled = point.stable & (point.q_star > 0)
     trainable = TRAINABLE_SCALES * np.where(settled, correlation, np.minimum(variance, correlation))

@@ -9,7 +9,7 @@ import numpy as np
 from eoc.core.errors import EocError
 from eoc.core.result import Result, record
 from eoc.meanfield.arguments import require_numbers, require_variances
-from eoc.meanfield.correlation import CorrelationStep
+from eoc.meanfield.correlation import POINTS_AT_ONCE, CorrelationStep
 from eoc.meanfield.fixed_points import every_fixed_point, require_in_reach
 from eoc.meanfield.point import Point, plain, require_point
 
@@ -92,9 +92,10 @@ def correlation_map(point: Point, c: Any = None) -> CorrelationMap:
     phi = _require_single(point)._activation
     c = np.linspace(-1, 1, 81) if c is None else require_numbers("c", c, -1, 1).astype(np.float64)
     step = CorrelationStep(phi, point.weight_var, point.bias_var, point.q_star, point.dropout)
-    next_c = np.reshape([1 - step(1 - each)[0] for each in c.flat], c.shape)
-    c_star, slope = step.fixed_point()
-    return CorrelationMap(point, plain(c), plain(next_c), c_star, float(slope))
+    parts = np.array_split(1 - c.ravel(), -(-c.size // POINTS_AT_ONCE))
+    gaps = np.concatenate([step(gap, np.zeros(len(gap), int))[0] for gap in parts])
+    c_star, slope = (array.item() for array in step.fixed_points())
+    return CorrelationMap(point, plain(c), plain(1 - gaps.reshape(c.shape)), c_star, slope)
 
 
 def _require_single(point: Point) -> Point:

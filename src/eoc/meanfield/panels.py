@@ -43,9 +43,8 @@ def gauss_legendre(breaks: np.ndarray, order: int) -> tuple[np.ndarray, np.ndarr
     nodes, weights = _legendre_rule(order)
     widths = np.diff(breaks)[..., None]
     shape = (*breaks.shape[:-1], -1)
-    return (breaks[..., :-1, None] + widths * nodes).reshape(shape), (widths * weights).reshape(
-        shape
-    )
+    points = breaks[..., :-1, None] + widths * nodes
+    return points.reshape(shape), (widths * weights).reshape(shape)
 
 
 _NODES, _WEIGHTS = _legendre_rule(_ORDER)
