@@ -7,7 +7,8 @@ from eoc import EocError
 from eoc.cli import main
 from eoc.experiments import EXPERIMENTS, reproduce
 from eoc.experiments.claims import BEYOND, NOT_REPRODUCED, REPRODUCED
-from eoc.experiments.papers import deep, logistic, mlp, plane_at_init, resnet
+from eoc.experiments.papers import cnn, deep, logistic, mlp, plane_at_init, resnet
+from eoc.experiments.papers.shared import feng
 
 
 @pytest.mark.parametrize("name", EXPERIMENTS)
@@ -30,6 +31,16 @@ def test_the_command_judges_a_short_run(tmp_path, capfd):
     assert [claim["verdict"] for claim in results["claims"][:2]] == [REPRODUCED] * 2
     with pytest.raises(EocError, match="budget is 'short' there, and 'smoke' here"):
         reproduce("phase-diagram", tmp_path, "smoke")
+
+
+def test_a_folder_keeps_the_recipe_that_it_began_with(tmp_path, monkeypatch):
+    begun = reproduce("cnn", tmp_path, "smoke")
+    (tmp_path / "jobs/cnn5-plain_seed0/metrics.json").unlink()
+    (tmp_path / "jobs/cnn5-plain_seed0/checkpoint.safetensors").unlink()
+    monkeypatch.setitem(feng.SMOKE_RECIPE, "epochs", 1)
+    planned = cnn.jobs
+    monkeypatch.setattr(cnn, "jobs", lambda *args: planned(*args)[:1])
+    assert reproduce("cnn", tmp_path, "smoke") == begun
 
 
 def test_a_misspelt_name_gets_the_nearest(tmp_path):

@@ -2,13 +2,18 @@
 
 import os
 from importlib import import_module
+from pathlib import Path
+from typing import Any
 
 from eoc.core.errors import EocError, require_choice, require_int
 from eoc.core.seeds import DEFAULT_SEED
 from eoc.experiments.drawing import save_figures
+from eoc.experiments.learning.loop import training_job
+from eoc.experiments.learning.settings import Training
 from eoc.experiments.papers import BUDGETS, EXPERIMENTS
 from eoc.experiments.runs import files
 from eoc.experiments.runs.execution import Resources, executed
+from eoc.experiments.runs.jobs import Job
 from eoc.experiments.runs.reading import Run, read_run
 
 
@@ -30,7 +35,9 @@ def reproduce(
         "seed": require_int("seed", seed, 0),
     }
     experiment = import_module(f"eoc.experiments.papers.{name.replace('-', '_')}")
-    jobs = experiment.jobs(budget, settings["seed"])
+    jobs = _as_begun(
+        experiment.jobs(budget, settings["seed"]), Path(out).expanduser(), name, settings
+    )
     with executed(jobs, out, "reproduce", name, settings, resources or Resources()) as finished:
         folder = finished.folder.path
         if failures := read_run(folder).failures:
@@ -54,3 +61,20 @@ def reproduce(
         }
         files.write_json(folder / files.RESULTS, results)
         return read_run(folder)
+
+
+def _as_begun(jobs: list[Job], folder: Path, name: str, settings: dict[str, Any]) -> list[Job]:
+    """A folder keeps the networks and recipes that its budget stood for when the run began."""
+    if not (folder / files.RECORD).is_file():
+        return jobs
+    record = files.read_record(folder)
+    begun, now = record["settings"], {job.name: job for job in jobs}
+    if (record["kind"], record["name"]) != ("reproduce", name) or begun | settings != begun:
+        return jobs
+    return [
+        training_job(job, Training(**own))
+        if "recipe" in own and (job not in now or now[job].settings != own)
+        else now[job]
+        for job, own in begun["jobs"].items()
+        if "recipe" in own or job in now
+    ]

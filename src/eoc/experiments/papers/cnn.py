@@ -14,7 +14,7 @@ PUBLISHED = {"cnn5": 73.0, "cnn3": 62.2, "cnn7": 75.5, "cnn5-plain": 74.7}
 def jobs(budget: str, seed: int) -> list[Job]:
     networks, seeds, recipe, options = {
         "smoke": (("cnn5", "cnn5-plain"), 1, feng.SMOKE_RECIPE, feng.SMOKE_STABILITY),
-        "short": (("cnn5", "cnn5-plain"), 3, {"epochs": 8}, feng.SHORT_STABILITY),
+        "short": (("cnn5",), 2, {"epochs": 8}, feng.SHORT_STABILITY),
         "paper": (PUBLISHED, 10, {"epochs": 50}, feng.PAPER_STABILITY),
     }[budget]
     own = range(seed, seed + seeds)

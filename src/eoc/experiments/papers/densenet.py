@@ -26,7 +26,7 @@ def jobs(budget: str, seed: int) -> list[Job]:
     recipe: Any
     networks, recipe, options = {
         "smoke": (_SMALLEST, feng.SMOKE_RECIPE, feng.SMOKE_STABILITY),
-        "short": (_SMALLEST, {"epochs": 10, "cooldown": 0.2}, feng.SHORT_STABILITY),
+        "short": (_SMALLEST[:1], {"epochs": 8, "cooldown": 0.25}, feng.SHORT_STABILITY),
         "paper": (PUBLISHED, {"epochs": 200}, feng.PAPER_STABILITY),
     }[budget]
     found = []

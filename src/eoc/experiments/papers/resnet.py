@@ -26,7 +26,7 @@ def jobs(budget: str, seed: int) -> list[Job]:
     networks, recipe, options = {
         "smoke": (_SMALLEST, feng.SMOKE_RECIPE, feng.SMOKE_STABILITY),
         # At a constant rate the accuracy jumps by several points from one early epoch to the next.
-        "short": (_SMALLEST, {"epochs": 15, "cooldown": 0.2}, feng.SHORT_STABILITY),
+        "short": (_SMALLEST[:1], {"epochs": 12, "cooldown": 0.25}, feng.SHORT_STABILITY),
         "paper": (PUBLISHED, {"epochs": 1000}, feng.PAPER_STABILITY),
     }[budget]
     shared = "cifar-10", _RECIPE | recipe, range(seed, seed + 1), options

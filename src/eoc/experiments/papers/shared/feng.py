@@ -105,13 +105,12 @@ def accuracy_claims(
 
 
 def tail_claim(numbers: dict[str, Any], network: str, published: str, complete: bool) -> Claim:
+    statement = f"The image-shaped tail changes {network}'s accuracy by at most 2 points."
+    if f"{network}-plain" not in numbers:
+        return Claim(statement, published, "not trained without it", None)
     tailed, plain = numbers[network]["accuracy"], numbers[f"{network}-plain"]["accuracy"]
-    return Claim(
-        f"The image-shaped tail changes {network}'s accuracy by at most 2 points.",
-        published,
-        f"{tailed:.2f}% with it, {plain:.2f}% without",
-        near(tailed, plain, 2) if complete else None,
-    )
+    found = f"{tailed:.2f}% with it, {plain:.2f}% without"
+    return Claim(statement, published, found, near(tailed, plain, 2) if complete else None)
 
 
 def edge_claims(numbers: dict[str, Any], main: str, epoch: int, complete: bool) -> list[Claim]:
