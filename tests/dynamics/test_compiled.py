@@ -9,12 +9,17 @@ from torch import nn
 
 import eoc
 from eoc.dynamics import compiled, maps
+from eoc.dynamics.compiled.machine import Machine
+from eoc.probe.maps.loops import lower
 from eoc.probe.maps.scalars import unroll
 from eoc.probe.maps.system import running
 
 
-@pytest.fixture
-def both_paths(monkeypatch):
+@pytest.fixture(params=["unrolled", "looped"])
+def both_paths(request, monkeypatch):
+    limit = "_MOST_LOOPED_WORK" if request.param == "unrolled" else "_MOST_UNROLLED_COORDINATES"
+    monkeypatch.setattr(compiled, limit, 0)
+
     def run(call):
         results = []
         for threshold in (math.inf, 0):
@@ -61,6 +66,67 @@ def test_scalar_code_has_the_maps_values_and_jacobian(f):
     assert np.array(jacobian) == pytest.approx(dense.numpy(), abs=1e-7)
 
 
+def ring(x):
+    y = 2.9 * x.sigmoid() * (1 - x.sigmoid())
+    return y - 0.3 * (y.roll(1, 1) + y.flip(1)) + 0.5 * x.mean(1, keepdim=True)
+
+
+def exchanged(x):
+    return torch.cat([x[:, 7:], 0.5 * x[:, :7].tanh()], 1)
+
+
+def from_the_left(weight):
+    return lambda x: (weight.to(x) @ x.T).T.exp().clamp(max=2) / 3
+
+
+@pytest.mark.parametrize("dtype", [torch.float32, torch.float64])
+@pytest.mark.parametrize(
+    "make",
+    [
+        lambda: ring,
+        lambda: exchanged,
+        lambda: from_the_left(torch.randn(20, 20) / 5),
+        lambda: nn.Sequential(nn.Linear(20, 70), nn.SiLU(), nn.LayerNorm(70), nn.Linear(70, 20)),
+        lambda: nn.Sequential(
+            nn.Unflatten(1, (5, 4)),
+            nn.TransformerEncoderLayer(4, 2, 8, batch_first=True),
+            nn.Flatten(),
+        ),
+    ],
+)
+def test_loops_give_the_dense_jacobians_products(make, dtype):
+    f, x = make(), torch.randn(3, 20, dtype=dtype)
+    f = f.to(dtype).eval() if isinstance(f, nn.Module) else f
+    tangents = torch.randn(3, 3, 20, dtype=dtype)
+    jacobians = torch.autograd.functional.jacobian(f, x).diagonal(dim1=0, dim2=2)
+    with running(f, x, seed=0) as system:
+        given = x.to(system.dtype), tangents.to(system.dtype)
+        found = Machine(lower(system.stepper(torch.arange(3)), *given)).step(*given)
+    wanted = torch.cat([f(x)[None], torch.einsum("oir,kri->kro", jacobians, tangents)])
+    assert torch.allclose(found.to(dtype), wanted, atol=100 * torch.finfo(dtype).eps)
+
+
+def test_the_machines_exp_and_tanh_keep_their_digits():
+    sizes = np.r_[0, np.geomspace(1e-300, 700, 3000), 1e4, np.inf, np.nan]
+    x = torch.from_numpy(np.r_[sizes, -sizes])[None]
+    for f in (torch.exp, torch.tanh):
+        with running(f, torch.ones_like(x), seed=0) as system:
+            machine = Machine(lower(system.stepper(system.sample(1)), x, x[None]))
+        assert torch.allclose(machine.step(x, x[None])[0], f(x), 1e-15, 0, equal_nan=True)
+
+
+@pytest.mark.parametrize("orbits", [1, 11])
+def test_a_driven_cell_agrees_with_its_sampled_norm(monkeypatch, orbits):
+    cell, x0, drive = nn.GRUCell(3, 40), torch.randn(orbits, 40), torch.randn(300, orbits, 3)
+    general = eoc.stability(cell, x0, drive=drive)
+    monkeypatch.setattr(compiled, "_LEAST_ELEMENTS", 0)
+    fast = eoc.stability(cell, x0, drive=drive)
+    assert (general.path, fast.path, fast.phase) == ("general", "compiled", general.phase)
+    for name in ("lyapunov", "jacobian_norm", "separation"):
+        assert getattr(fast, name).value == pytest.approx(getattr(general, name).value, abs=1e-5)
+    assert fast._tail == pytest.approx(general._tail, abs=1e-5)
+
+
 def test_sweeps_agree(both_paths):
     params = np.concatenate([np.linspace(0.5, 3.56, 130), [4.5]])
     general, fast = both_paths(lambda: eoc.bifurcation(maps.logistic, [0.3], params, steps=500))
@@ -70,7 +136,7 @@ def test_sweeps_agree(both_paths):
 
 
 def test_driven_tuple_states_agree_across_several_calls_of_the_kernel(both_paths, monkeypatch):
-    monkeypatch.setattr(compiled, "_DRIVE_ELEMENTS_A_CALL", 150)
+    monkeypatch.setattr(compiled.path, "_DRIVE_ELEMENTS_A_CALL", 150)
     cell, x0, drive = nn.LSTMCell(2, 1), tuple(torch.randn(2, 2, 1)), torch.randn(300, 2, 2)
     general, fast = both_paths(lambda: eoc.stability(cell, x0, drive=drive))
     assert fast.phase == general.phase == "synchronised"

@@ -5,9 +5,9 @@ from typing import Annotated
 
 import typer
 
-from eoc.cli.options import Device, Json, Seed, require_device, writable
+from eoc.cli.options import Device, Json, Seed, writable
 from eoc.cli.output import remark, show
-from eoc.core.errors import EocError
+from eoc.core.errors import EocError, require_device
 from eoc.core.files import writing
 
 

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import dataclasses
+import re
 from typing import TYPE_CHECKING, Annotated
 
 import typer
@@ -13,18 +14,9 @@ from eoc.core.errors import EocError, require_choice
 if TYPE_CHECKING:
     from eoc.info import Estimator
 
-_CLASSES = {
-    "ksg": "KSG",
-    "probe": "Probe",
-    "kde": "KDE",
-    "binning": "Binning",
-    "edge": "EDGE",
-    "noisy-channel": "NoisyChannel",
-    "matrix-renyi": "MatrixRenyi",
-}
-
 EstimatorName = Annotated[
-    str | None, typer.Option("--estimator", metavar="NAME", help=f"{', '.join(_CLASSES)}.")
+    str | None,
+    typer.Option("--estimator", metavar="NAME", help="Such as ksg, probe, kde or binning."),
 ]
 EstimatorSettings = Annotated[
     list[str] | None,
@@ -40,8 +32,13 @@ def make_estimator(name: str | None, pairs: list[str] | None) -> Estimator | Non
         if pairs:
             raise EocError("--set changes an estimator's settings. Name it with --estimator.")
         return None
-    spelt = {kind.lower(): key for key, kind in _CLASSES.items()}.get(name.lower(), name.lower())
-    kind = getattr(info, _CLASSES[require_choice("--estimator", spelt, _CLASSES)])
+    kinds = {
+        re.sub(r"(?<=[a-z])(?=[A-Z])", "-", title).lower(): value
+        for title, value in vars(info).items()
+        if isinstance(value, type) and info.Estimator in value.__mro__[1:]
+    }
+    spelt = {key.replace("-", ""): key for key in kinds}.get(name.lower(), name.lower())
+    kind = kinds[require_choice("--estimator", spelt, kinds)]
     settings = parse_settings("--set", pairs)
     known = [field.name for field in dataclasses.fields(kind)]
     if settings and not known:

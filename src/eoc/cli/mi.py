@@ -6,8 +6,9 @@ from typing import Annotated, Any
 import typer
 
 from eoc.cli.estimators import EstimatorName, EstimatorSettings, make_estimator
-from eoc.cli.options import Device, Html, Json, Seed, require_device
+from eoc.cli.options import Device, Html, Json, Seed
 from eoc.cli.reporting import deliver, protect
+from eoc.core.errors import require_device
 
 
 def mi(

@@ -36,21 +36,6 @@ Data = Annotated[
 ]
 
 
-def require_device(name: str) -> str:
-    """Return `name` if torch can compute on that device here."""
-    import torch
-
-    try:
-        torch.zeros(1, device=name).item()
-    except (RuntimeError, AssertionError, ImportError) as error:
-        known = ["cpu", *(f"cuda:{index}" for index in range(torch.cuda.device_count()))]
-        known += ["mps"] * torch.backends.mps.is_available()
-        raise EocError(
-            f"The device {name!r} is not available. Pass --device {' or '.join(known)}."
-        ) from error
-    return name
-
-
 def parse_settings(option: str, pairs: list[str] | None) -> dict[str, Any]:
     """Read NAME=VALUE pairs. A value is a Python literal, true or false, or else text.
 

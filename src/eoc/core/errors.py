@@ -41,3 +41,20 @@ def require_choice(name: str, value: Any, choices: Collection[str]) -> str:
     hint = f" Did you mean {nearest[0]!r}?" if nearest else ""
     listed = ", ".join(map(repr, choices)) if len(choices) <= 30 else f"{len(choices)} known names"
     raise EocError(f"{name} must be one of {listed}, not {value!r}.{hint}")
+
+
+def require_device(name: str, *, here: bool = True) -> str:
+    """Return `name` if torch knows that device, and with `here` can compute on it."""
+    import torch
+
+    try:
+        device = torch.device(name)
+        if here:
+            torch.zeros(1, device=device).item()
+    except (RuntimeError, AssertionError, ImportError) as error:
+        known = ["cpu", *(f"cuda:{index}" for index in range(torch.cuda.device_count()))]
+        known += ["mps"] * torch.backends.mps.is_available()
+        raise EocError(
+            f"The device {name!r} is not available. Use {' or '.join(known)}."
+        ) from error
+    return name

@@ -121,8 +121,8 @@ def diagnose(model: nn.Module, inputs: Any, *, seed: int = DEFAULT_SEED) -> Diag
     'ordered'
     """
     with isolated(require_module(model), "batch", seed=seed) as sandbox:
-        batch = Inputs.of(inputs, sandbox)
-        survey = Survey(sandbox, batch.bounded(sandbox), seed)
+        batch = Inputs.viewed(inputs, sandbox)
+        survey = Survey(sandbox, batch.bounded(sandbox).copied(sandbox), seed)
         courses = [Course.toward(end, survey) for end in survey.ends]
         cuts = find_cuts(survey)
         trials = worst_trials(courses)

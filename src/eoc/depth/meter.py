@@ -86,9 +86,10 @@ class Meter:
     def finish(self) -> None:
         """Fill in every reading. This is the only wait for the device."""
         self._flush()
+        arrays = iter(on_host([sums for _, reduced in self._reduced for sums in reduced.values()]))
         for readings, reduced in self._reduced:
             with np.errstate(all="ignore"):
-                columns = _summarise({key: sums.cpu().numpy() for key, sums in reduced.items()})
+                columns = _summarise({key: next(arrays) for key in reduced})
             for field, column in columns.items():
                 for reading, number in zip(readings, column.tolist(), strict=True):
                     setattr(reading, field, number)
@@ -143,6 +144,19 @@ class Meter:
         self._reduced.append((readings, reduced))
 
 
+def on_host(tensors: list[Tensor]) -> list[np.ndarray]:
+    """The tensors as arrays, after one transfer from each device."""
+    arrays: dict[int, np.ndarray] = {}
+    for device in {tensor.device for tensor in tensors}:
+        own = {i: tensor for i, tensor in enumerate(tensors) if tensor.device == device}
+        joined = torch.cat([tensor.flatten() for tensor in own.values()]).cpu()
+        parts = joined.split([tensor.numel() for tensor in own.values()])
+        arrays.update(
+            (i, part.numpy().reshape(own[i].shape)) for i, part in zip(own, parts, strict=True)
+        )
+    return [arrays[i] for i in range(len(tensors))]
+
+
 def square_norms(rows: Tensor) -> Tensor:
     """Sums of squares over the last axis. In float32 they would overflow long before the rows."""
     first, *rest = [torch.linalg.vecdot(piece, piece) for piece in _pieces(rows)]
@@ -180,7 +194,7 @@ def _mean_cosine(rows: Tensor, squares: Tensor) -> Tensor:
 
 def _mean_cosine_where_both_real(rows: Tensor, places: Tensor) -> Tensor:
     rows, places = rows[:, :_MOST_PADDED_SAMPLES_COMPARED], places[:_MOST_PADDED_SAMPLES_COMPARED]
-    products = lengths = torch.zeros((), dtype=torch.float64)
+    products = lengths = torch.zeros((), dtype=torch.float64, device="cpu")
     start = 0
     for piece in _pieces(rows):
         real = places[:, start : start + piece.shape[2]].to(piece.device, piece.dtype)

@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 import torch
-from torch import nn
+from torch import Tensor, nn
 
 from eoc.core.errors import EocError, require_int
 from eoc.core.estimate import Estimate
@@ -58,7 +58,7 @@ def singular_values(
 ) -> SingularValues:
     """All singular values of the Jacobian, exactly, at the first `samples` samples of the batch.
 
-    It costs a backward pass for each output unit of each sample. The mode is that of `diagnose`.
+    It costs a backward pass for each output unit. The mode is that of `diagnose`.
 
     >>> layer = nn.Linear(8, 8)
     >>> _ = nn.init.orthogonal_(layer.weight, gain=2)
@@ -67,19 +67,30 @@ def singular_values(
     """
     samples = require_int("samples", samples)
     with isolated(require_module(model), "batch", seed=seed) as sandbox:
-        batch = Inputs.of(inputs, sandbox)
+        batch = Inputs.viewed(inputs, sandbox)
         if sandbox.mode == "eval":  # The other samples then have no part in the result.
             batch = batch.sliced(slice(samples))
-        jacobians = sample_jacobians(sandbox.model, batch, min(samples, batch.samples))
-    if not all(jacobian.isfinite().all() for jacobian in jacobians):
-        raise EocError("The Jacobian holds NaN or infinity. eoc.diagnose finds where that starts.")
-    spectra = [torch.linalg.svdvals(jacobian).cpu().numpy() for jacobian in jacobians]
+        jacobians = sample_jacobians(
+            sandbox.model, batch.copied(sandbox), min(samples, batch.samples)
+        )
+        spectra = [_singular_values(jacobian) for jacobian in jacobians]
     values = np.full((len(spectra), max(map(len, spectra))), math.nan)
     for row, spectrum in zip(values, spectra, strict=True):
         row[: len(spectrum)] = spectrum
     means = np.nanmean(values**2, axis=1)
     spreads = np.nanvar(values**2 / np.where(means > 0, means, 1)[:, None], axis=1)
     return SingularValues(values, _over_samples(means), _over_samples(spreads), sandbox.mode)
+
+
+def _singular_values(jacobian: Tensor) -> np.ndarray:
+    matrix = (jacobian.cpu() if jacobian.is_mps else jacobian).double()
+    if not matrix.isfinite().all():
+        raise EocError("The Jacobian holds NaN or infinity. eoc.diagnose finds where that starts.")
+    if jacobian.dtype == torch.float64:
+        return torch.linalg.svdvals(matrix).cpu().numpy()
+    # Squaring halves the digits of float64, which leaves more than float32 had.
+    gram = matrix @ matrix.T if len(matrix) <= matrix.shape[1] else matrix.T @ matrix
+    return torch.linalg.eigvalsh(gram).flip(0).clamp(min=0).sqrt().cpu().numpy()
 
 
 def _over_samples(values: np.ndarray) -> Estimate[float]:

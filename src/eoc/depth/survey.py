@@ -10,7 +10,7 @@ from torch import Tensor
 
 from eoc.core.errors import EocError
 from eoc.core.seeds import torch_generator
-from eoc.depth.meter import ACTIVATIONS, Meter, Reading, square_norms
+from eoc.depth.meter import ACTIVATIONS, Meter, Reading, on_host, square_norms
 from eoc.probe import tangents
 from eoc.probe.gradients import main_tensor, random_like, send_back
 from eoc.probe.graph import Node, Tracer, node_of
@@ -92,10 +92,8 @@ class Survey(Tracer):
                 norms.append(square_norms(gradient.flatten()))
 
         send_back(self.sandbox.model, self.inputs, places, generator, record)
-        if norms:
-            totals = torch.stack([norm.to(norms[0].device) for norm in norms]).tolist()
-            for layer, total in zip(reached, totals, strict=True):
-                layer.reached, layer.gradient = True, total / layer.reading.count
+        for layer, total in zip(reached, on_host(norms), strict=True):
+            layer.reached, layer.gradient = True, float(total) / layer.reading.count
 
     def perform(self, op: str, function: Callable[..., Any], args: Args, kwargs: Kwargs) -> Any:
         if op in _READ_BEFORE and args and (node := node_of(args[0])) is not None:

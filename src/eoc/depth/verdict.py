@@ -119,9 +119,8 @@ def judge(survey: Survey, courses: list[Course], trials: dict[str, Trial], cuts:
 
 def _nonfinite(survey: Survey, name: str, exploding: Trial | None) -> Judgement:
     finding = f"The output of {_quoted(name)} holds NaN or infinity."
-    if (
-        exploding is not None and np.nanmax(exploding.series) > 60
-    ):  # float32 ends at a square of 1e77.
+    # float32 ends at a square of 1e77.
+    if exploding is not None and np.nanmax(exploding.series) > 60:
         culprit = exploding.culprit(survey)
         finding += f" The signal overflows, having grown from {_quoted(culprit)} on."
         return Judgement(

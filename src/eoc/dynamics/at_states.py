@@ -9,12 +9,14 @@ from eoc.core.estimate import Estimate
 from eoc.core.progress import progress
 from eoc.core.seeds import DEFAULT_SEED
 from eoc.dynamics.norms import NormProbe
-from eoc.dynamics.record import Orbits
+from eoc.dynamics.record import Orbits, to_numpy
 from eoc.dynamics.runs import batches_of
 from eoc.probe.maps.system import running
 
 _PRECISION = 0.003
 _ROUND, _MOST_REPEATS = 8, 4096
+# One round of random probes costs as much as the whole Jacobian of so many coordinates.
+_MOST_EXACT = 128
 
 
 def jacobian_norm(f: Any, states: Any, *, seed: int = DEFAULT_SEED) -> Estimate[float]:
@@ -27,16 +29,22 @@ def jacobian_norm(f: Any, states: Any, *, seed: int = DEFAULT_SEED) -> Estimate[
     """
     logs: list[float] = []
     with running(f, states, seed=seed) as system, progress("Probing", None) as tick:
-        batches = batches_of(system, torch.arange(system.orbits), 1)
-        orbits = [Orbits(system, rows, 1, seed) for rows in batches]
-        probes = [(NormProbe(system.stepper(each.rows), each), each.x) for each in orbits]
+        probes = []
+        for rows in batches_of(system, system.sample(system.orbits), 1):
+            orbits = Orbits(system, rows, 1, seed, system.orbits)
+            probes.append((NormProbe(system, orbits, _MOST_EXACT), orbits.x))
+        repeats = 1 if probes[0][0].exact else _ROUND
         error = np.inf
         with np.errstate(all="ignore"):
             while error > _PRECISION and len(logs) < _MOST_REPEATS:
-                for _ in range(_ROUND):
-                    logs.append(np.concatenate([probe(x) for probe, x in probes]).mean())
-                    tick()
-                error = float(np.std(np.array(logs) - logs[0], ddof=1) / len(logs) ** 0.5)
+                found = [
+                    probe.log_norm(to_numpy(torch.stack([probe(x) for _ in range(repeats)])))
+                    for probe, x in probes
+                ]
+                logs += np.hstack(found).mean(1).tolist()
+                scatter = np.std(np.array(logs) - logs[0])
+                error = float(scatter / max(len(logs) - 1, 1) ** 0.5)
+                tick()
     norm = float(np.exp(np.mean(logs)))
     if not np.isfinite(error):
         return Estimate(0.0, 0.0) if norm == 0 else Estimate(np.inf, np.inf)

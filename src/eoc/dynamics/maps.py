@@ -47,7 +47,10 @@ class RandomTanh(nn.Module):
         super().__init__()
         size = require_int("size", size, maximum=2**15)
         self.gain = require_positive("gain", gain, or_zero=True)
-        weight = torch.randn(size, size, generator=torch_generator(seed, "random tanh"))
+        random = torch_generator(seed, "random tanh")
+        weight = torch.randn(size, size, generator=random, device="cpu").to(
+            torch.get_default_device()
+        )
         self.register_buffer("weight", weight.div_(size**0.5))
 
     def forward(self, x: Tensor, gain: Tensor | None = None) -> Tensor:

@@ -4,8 +4,8 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from eoc.dynamics.record import Orbits, to_numpy
-from eoc.probe.maps.system import Stepper
+from eoc.dynamics.record import Orbits
+from eoc.probe.maps.system import System
 
 _FEWEST_PROBES, _MOST_PROBES = 8, 16
 _MULTIPLICATIONS_A_SAMPLE = 10**8
@@ -14,42 +14,62 @@ _SHIFTS = 4096
 
 
 class NormProbe:
-    """Estimates the log of the norm at a batch of states: exactly where N is small."""
+    """Estimates the log of the norm at a batch of states: exactly where N is small.
 
-    def __init__(self, stepper: Stepper, orbits: Orbits) -> None:
-        self._stepper, self._orbits = stepper, orbits
+    With `wanted`, the caller would take so many probes at each state, and N is small beside that.
+    """
+
+    def __init__(self, system: System, orbits: Orbits, wanted: int = 0) -> None:
+        self._stepper, self._orbits = system.stepper(orbits.rows), orbits
         rows, size = orbits.x.shape
-        count = min(
-            max(_MULTIPLICATIONS_A_SAMPLE // (stepper.work + 1), _FEWEST_PROBES), _MOST_PROBES
-        )
-        self._exact = size <= 2 * count
-        if self._exact:
-            probes = torch.eye(size).to(orbits.x)[:, None].expand(-1, rows, -1)
+        affordable = int(_MULTIPLICATIONS_A_SAMPLE / (system.cost()[0] * orbits.crowd))
+        count = min(max(affordable, _FEWEST_PROBES), _MOST_PROBES)
+        self.exact = size <= max(2 * count, wanted)
+        if self.exact:
+            probes = torch.eye(size, dtype=system.dtype, device=system.device)
+            self._probes = probes[:, None].expand(-1, rows, -1)
         else:
-            probes = self._signs(count, 1, size)
-            self._pool = self._signs(rows * size + _SHIFTS)
-        self._probes, self._at_once = probes, max(1, _ELEMENTS_AT_ONCE // stepper.footprint)
+            self._probes = self._signs("probes", count * size)[: count * size].view(count, 1, size)
+            self._pool = self._signs("signs", size + _SHIFTS)
+        self._at_once = max(1, _ELEMENTS_AT_ONCE // self._stepper.footprint)
 
-    def _signs(self, *shape: int) -> Tensor:
-        bits = torch.empty(shape).random_(2, generator=self._orbits.random)
-        return (2 * bits - 1).to(self._orbits.x)
+    def _signs(self, purpose: str, length: int) -> Tensor:
+        pool = self._orbits.normal(purpose, length)
+        return torch.ones_like(pool).copysign_(pool)
 
-    def __call__(self, x: Tensor, *given: Tensor, brief: bool = False) -> np.ndarray:
-        """With `brief`, use the fewest probes: many rough samples beat few fine ones in chaos."""
-        probes = self._probes[:_FEWEST_PROBES] if brief and not self._exact else self._probes
+    def __call__(self, x: Tensor, *given: Tensor, brief: bool = False) -> Tensor:
+        """The length of each probe's image, (probes, rows), on the device.
+
+        With `brief`, use the fewest probes: many rough samples beat few fine ones in chaos.
+        """
+        probes = self._probes[:_FEWEST_PROBES] if brief and not self.exact else self._probes
         # New signs for each state make its probes independent of all others', at little cost.
         signs = None
-        if not self._exact:
-            shift = int(torch.randint(_SHIFTS, (), generator=self._orbits.random))
-            signs = self._pool[shift : shift + x.numel()].view_as(x)
+        if not self.exact:
+            shift = int(self._orbits.random.integers(_SHIFTS))
+            signs = self._orbits.own(self._pool[shift:], x.shape[1])
         lengths = []
         for chunk in probes.split(self._at_once):
             pushed = self._stepper.push(x, chunk if signs is None else chunk * signs, *given)[1]
             lengths.append(torch.linalg.vector_norm(pushed, dim=2))
-        squares = to_numpy(torch.cat(lengths)) ** 2
-        mean = squares.mean(0)
-        if self._exact:
+        return torch.cat(lengths)
+
+    def log_norm(self, lengths: np.ndarray) -> np.ndarray:
+        """From what a call gave, or several stacked."""
+        squares = lengths**2
+        mean = squares.mean(-2)
+        if self.exact:
             return np.log(mean) / 2
         # The log of a noisy mean is low by half its relative variance.
-        bias = np.where(mean > 0, (squares / mean).var(0, ddof=1), 0) / (2 * len(squares))
-        return (np.log(mean / x.shape[1]) + bias) / 2
+        variance = (squares / mean[..., None, :]).var(-2, ddof=1)
+        bias = np.where(mean > 0, variance, 0) / (2 * squares.shape[-2])
+        return (np.log(mean / self._orbits.x.shape[1]) + bias) / 2
+
+
+def sampled_times(orbits: Orbits, length: int, every: int | None) -> list[int]:
+    """One time at random from each stretch, so that no cycle keeps step with the samples."""
+    if every is None or orbits.x.shape[1] == 1:
+        return []
+    edges = np.linspace(0, length, max(1, length // every) + 1).round()
+    offsets = orbits.random.random(len(edges) - 1) * np.diff(edges)
+    return (orbits.time + edges[:-1] + offsets).astype(int).tolist()

@@ -6,10 +6,12 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from eoc.core.seeds import torch_generator
+from eoc.core.seeds import numpy_generator
 from eoc.probe.maps.system import System
 
 SKETCH_SIZE = 5
+
+_MOST_WINDOWS = 2**14
 # An orbit has escaped once it is this many times its first size. It is then pulled back by
 # PULL_BACK, which changes nothing but the scale for a map that is homogeneous far out, as a ReLU
 # network is. So such a map's exponents stay measurable.
@@ -24,7 +26,8 @@ class Orbits:
     """A batch of orbits with k tangents each. A path advances it in place.
 
     Attributes:
-        x: the states, (rows, N).
+        crowd: how many orbits there are in all the batches of the run.
+        x, start: the states, now and at first, (rows, N).
         tangents: orthonormal, (k, rows, N).
         ceiling, floor: the bounds on each orbit's largest coordinate.
         pulled_back: the log of the factor by which an escaped orbit was shrunk.
@@ -33,11 +36,17 @@ class Orbits:
             to see them whole.
     """
 
-    def __init__(self, system: System, rows: Tensor, k: int, seed: int) -> None:
-        self.rows, self.time = rows, 0
-        self.x = system.start(rows)
-        self.random = torch_generator(seed, f"orbits from {int(rows[0])}")
-        self.tangents = orthonormalised(self.normal(k, *self.x.shape))[0]
+    def __init__(
+        self, system: System, rows: Tensor, k: int, seed: int, crowd: int | None = None
+    ) -> None:
+        self.rows, self.time, self.seed = rows, 0, seed
+        self.crowd = crowd or len(rows)
+        self.x = self.start = system.start(rows)
+        self.random = numpy_generator(seed, "samples of the norm")
+        self._windows = min(system.orbits, _MOST_WINDOWS)
+        self._places = (rows % self._windows).to(self.x.device)
+        drawn = self.own(self.normal("tangents", k * system.size), k * system.size)
+        self.tangents = orthonormalised(drawn.view(len(rows), k, -1).transpose(0, 1))[0]
         self.first_size = self.x.abs().amax(1)
         self.ceiling = (self.first_size.clamp(min=1) * _ESCAPE[system.dtype]).nan_to_num()
         self.floor = self.first_size.clamp(max=1) * _SUNK[system.dtype]
@@ -45,12 +54,28 @@ class Orbits:
         self.lost = torch.zeros_like(self.floor, dtype=torch.bool)
         self.sketch = None
         if system.size > SKETCH_SIZE:
-            self.sketch = self.normal(system.size, SKETCH_SIZE) / system.size**0.5
+            entries = system.size * SKETCH_SIZE
+            self.sketch = self.normal("sketch", entries)[:entries].view(-1, SKETCH_SIZE)
+            self.sketch /= system.size**0.5
             self.sketch[:, 0] = system.mean_direction()
 
-    def normal(self, *shape: int) -> Tensor:
-        """Gaussian numbers that are the same on every device."""
-        return torch.randn(shape, generator=self.random).to(self.x)
+    def normal(self, purpose: str, length: int) -> Tensor:
+        """A pool of Gaussian numbers, the same on every device, with `length` for each orbit."""
+        random = numpy_generator(self.seed, purpose)
+        return torch.from_numpy(random.standard_normal(length + self._windows, "f")).to(self.x)
+
+    def own(self, pool: Tensor, length: int) -> Tensor:
+        """Each orbit's window on a pool, (rows, length), whichever batch it runs in."""
+        return pool.unfold(0, length, 1)[self._places]
+
+
+def free_steps(before: int, nats_a_step: float, bits: int) -> int:
+    """How many steps to take between renormalisations, in a floating type of so many bits.
+
+    Meanwhile tangents may drift apart by 5 or 12 nats, or grow by thrice that.
+    """
+    allowed = (5.0 if bits == 32 else 12.0) / max(nats_a_step, 1e-9)
+    return int(max(1, min(allowed, 2 * before, 16)))
 
 
 def orthonormalised(tangents: Tensor) -> tuple[Tensor, Tensor]:

@@ -3,22 +3,27 @@
 from __future__ import annotations
 
 from collections import deque
+from collections.abc import Callable
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
 import torch
+from torch import Tensor
 
 from eoc.core.errors import require_int
 from eoc.core.progress import progress
 from eoc.core.result import Result, record
-from eoc.core.seeds import DEFAULT_SEED, torch_generator
+from eoc.core.seeds import DEFAULT_SEED, numpy_generator
 from eoc.dynamics.record import to_numpy
 from eoc.dynamics.runs import MOST_STEPS
 from eoc.dynamics.separation import TWIN_NOISE
-from eoc.probe.maps.system import running
+from eoc.probe.maps.system import System, running
 
 if TYPE_CHECKING:
     from matplotlib.axes import Axes
+
+_STEPS_UNSEEN = 64
+_MOST_POINTS = 10**7
 
 
 @record
@@ -70,22 +75,36 @@ def poincare(
         seed: for the twin.
     """
     steps = require_int("steps", steps, 1, MOST_STEPS)
-    points = require_int("points", points)
+    points = require_int("points", points, 1, _MOST_POINTS)
     with running(f, x0, seed=seed) as system, progress("Following the orbit", steps) as tick:
         row = require_int("row", row, 0, system.orbits - 1)
-        rows, row = (torch.tensor([row]), 0) if system.separable else (system.sample(1), row)
-        stepper, x, direction = system.stepper(rows), system.start(rows), system.mean_direction()
-        noise = torch.randn(x.shape, generator=torch_generator(seed, "twin")).to(x)
-        pair = torch.stack([x, x + TWIN_NOISE * noise])
-        seen, taken = deque([pair[:, row] @ direction], maxlen=points + 1), 0
-        while taken < steps:
-            following = torch.stack([stepper.step(states) for states in pair])
-            projections = following[:, row] @ direction
-            if not projections.isfinite().all():
-                break
-            pair, taken = following, taken + 1
-            seen.append(projections)
-            tick()
-    orbit, twin = to_numpy(torch.stack(list(seen), dim=1))
-    separation = float(torch.dist(*pair[:, row].cpu().double()))
-    return Poincare(orbit, twin, separation, taken, taken < steps)
+        step, pair, places = _side_by_side(system, row, seed)
+        direction = system.mean_direction()
+        seen = deque(to_numpy(pair[places] @ direction)[None], maxlen=points + 1)
+        taken, diverged = 0, False
+        while taken < steps and not diverged:
+            leg = [pair]
+            for _ in range(min(_STEPS_UNSEEN, steps - taken)):
+                leg.append(step(leg[-1]))
+            projections = to_numpy(torch.stack([states[places] for states in leg[1:]]) @ direction)
+            finite = int(np.append(np.isfinite(projections).all(1), False).argmin())
+            pair, taken, diverged = leg[finite], taken + finite, finite < len(projections)
+            seen.extend(projections[:finite])
+            tick(finite)
+    separation = float(torch.dist(*pair[places].cpu().double()))
+    orbit, twin = np.array(seen).T
+    return Poincare(orbit, twin, separation, taken, diverged)
+
+
+def _side_by_side(
+    system: System, row: int, seed: int
+) -> tuple[Callable[[Tensor], Tensor], Tensor, slice]:
+    """A step of the starts and their twins in one batch, that batch, and the row's two places."""
+    rows = torch.full((1,), row, device="cpu") if system.separable else system.sample(1)
+    x = system.start(rows)
+    noise = numpy_generator(seed, "twin").standard_normal(tuple(x.shape))
+    pair = torch.cat([x, x + TWIN_NOISE * torch.from_numpy(noise).to(x)])
+    if system.separable:
+        return system.stepper(rows.repeat(2)).step, pair, slice(None)
+    step = system.stepper(rows).step
+    return lambda both: torch.cat([*map(step, both.chunk(2))]), pair, slice(row, None, len(x))

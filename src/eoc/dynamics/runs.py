@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Callable
+from contextlib import suppress
 from dataclasses import dataclass
 from typing import Any
 
@@ -10,8 +11,8 @@ import torch
 from torch import Tensor
 
 from eoc.core.errors import EocError, require_int
-from eoc.dynamics.compiled import compiled_path, repays_compiling
-from eoc.dynamics.general import GeneralPath, inputs_over
+from eoc.dynamics.compiled import CompiledPath, repaying_kinds
+from eoc.dynamics.general import GeneralPath
 from eoc.dynamics.phases import Fates
 from eoc.dynamics.record import SKETCH_SIZE, Orbits, Record, to_numpy
 from eoc.probe.maps.system import System
@@ -76,34 +77,34 @@ class Outcome:
 class Run:
     """One batch of orbits. Call `burn`, then `measure` as often as needed, then `outcome`."""
 
-    def __init__(
-        self, system: System, rows: Tensor, k: int, seed: int, tick: Callable[[int], None]
-    ) -> None:
-        self.system = system
-        self.orbits = Orbits(system, rows, k, seed)
-        self._path: Any = GeneralPath(system, self.orbits, tick)
-        self._may_compile = True
+    def __init__(self, system: System, orbits: Orbits, tick: Callable[[int], None]) -> None:
+        self.system, self.orbits = system, orbits
+        self.path: GeneralPath | CompiledPath = GeneralPath(system, orbits, tick)
+        self._tried: list[type[CompiledPath]] = []
         self._record: Record | None = None
         width = system.orbits * min(system.size, SKETCH_SIZE)
         self._tail = min(max(_TAIL_ELEMENTS // width, _SHORTEST_TAIL), _LONGEST_TAIL)
 
-    def expect(self, steps: int, orbits: int) -> None:
-        """Say how much work there is in all, and so take the compiled path if it will repay."""
-        if self._may_compile and repays_compiling(self.system, steps, orbits):
-            self._path = compiled_path(self.system, self.orbits, self._path.tick) or self._path
-            self._may_compile = False
+    def expect(self, steps: int) -> None:
+        """Say how long the run is in all, and so take a compiled path if it will repay."""
+        for kind in repaying_kinds(self.system, self.orbits, steps):
+            if isinstance(self.path, GeneralPath) and kind not in self._tried:
+                self._tried.append(kind)
+                # Whatever the obstacle is, the general path can run this map.
+                with suppress(Exception):
+                    self.path = kind(self.system, self.orbits, self.path.tick)
 
     def burn(self, steps: int) -> None:
         """Let the orbits reach their attractor, and the tangents line up."""
         if steps:
-            self._path.advance(np.array([steps]), 0, None)
+            self.path.advance(np.array([steps]), 0, None)
 
     def measure(self, steps: int, norm_every: int | None, keep: int | None = None) -> None:
         """Record more steps. With `keep`, forget all but about so many of the latest."""
         total = keep or steps
         blocks = math.ceil((_MANY_BLOCKS if total >= 256 else _FEW_BLOCKS) * steps / total)
         lengths = np.diff(np.arange(min(blocks, steps) + 1) * steps // min(blocks, steps))
-        record = self._path.advance(lengths, min(self._tail, steps), norm_every)
+        record = self.path.advance(lengths, min(self._tail, steps), norm_every)
         if self._record is not None:
             record = self._record.then(record, self._tail)
         self._record = record.last(total)
@@ -125,7 +126,7 @@ class Run:
             unmeasured.cpu().numpy().copy(),
             orbits.x,
             orbits.time,
-            self._path.name,
+            self.path.name,
             self.system.stepper(self.system.sample(2)).method,
         )
 
@@ -136,26 +137,11 @@ class Run:
         return (whole - 2 * half).abs().amax(1) <= 1e-3 * whole.abs().amax(1)
 
 
-def walk(system: System, rows: Tensor, x: Tensor, steps: int) -> Tensor:
-    """The states after so many steps from `x`, with no tangents."""
-    stepper = system.stepper(rows)
-    for given in inputs_over(system, rows, 0, steps):
-        x = stepper.step(x, *given)
-    return x
-
-
-def cost_of_an_orbit(system: System) -> tuple[float, float]:
-    """The multiplications in one step of one orbit, and the elements that it holds at once."""
-    rows = system.sample(2)
-    stepper = system.stepper(rows)
-    return max(stepper.work / len(rows), 1), stepper.footprint / len(rows)
-
-
 def batches_of(system: System, rows: Tensor, k: int) -> list[Tensor]:
     """Split orbits so that each batch, with k tangents, fits in a fixed amount of memory."""
     if not system.separable:
         return [rows]
-    most = max(1, int(_ELEMENTS_AT_ONCE / ((1 + k) * cost_of_an_orbit(system)[1])))
+    most = max(1, int(_ELEMENTS_AT_ONCE / ((1 + k) * system.cost()[1])))
     return list(rows.tensor_split(-(-len(rows) // most)))
 
 

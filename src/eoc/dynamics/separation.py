@@ -5,7 +5,7 @@ import torch
 
 from eoc.core.estimate import Estimate
 from eoc.dynamics.record import to_numpy
-from eoc.dynamics.runs import Run, walk
+from eoc.dynamics.runs import Run
 
 TWIN_NOISE = 1e-4
 TWIN_STEPS = 500
@@ -20,15 +20,15 @@ class Twins:
         self._last: list[np.ndarray] = []
 
     def __call__(self, run: Run) -> None:
-        system, orbits = run.system, run.orbits
+        orbits, size = run.orbits, run.system.size
         self.steps = min(orbits.time, TWIN_STEPS)
-        start = system.start(orbits.rows)
-        displaced = start + TWIN_NOISE * orbits.normal(*start.shape)
+        start = orbits.start
+        displaced = start + TWIN_NOISE * orbits.own(orbits.normal("twins", size), size)
         untouched = orbits.time == self.steps and not (
             orbits.lost.any() or orbits.pulled_back.any()
         )
-        end = orbits.x if untouched else walk(system, orbits.rows, start, self.steps)
-        twin = walk(system, orbits.rows, displaced, self.steps)
+        end = orbits.x if untouched else run.path.walk(start, self.steps)
+        twin = run.path.walk(displaced, self.steps)
         self._first.append(_lengths(displaced - start))
         self._last.append(_lengths(twin - end))
 

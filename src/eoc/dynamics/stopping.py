@@ -11,7 +11,8 @@ from torch import Tensor
 from eoc.core.progress import progress
 from eoc.core.seeds import numpy_generator
 from eoc.dynamics.phases import UNDECIDED
-from eoc.dynamics.runs import Outcome, Run, batches_of, cost_of_an_orbit
+from eoc.dynamics.record import Orbits
+from eoc.dynamics.runs import Outcome, Run, batches_of
 from eoc.dynamics.verdicts import Verdict, judge
 from eoc.probe.maps.system import System
 
@@ -39,8 +40,8 @@ def run_for(
     outcomes = []
     with progress("Following orbits", len(batches) * (burn_in + steps)) as tick:
         for batch in batches:
-            run = Run(system, batch, k, seed, tick)
-            run.expect(burn_in + steps, len(rows))
+            run = Run(system, Orbits(system, batch, k, seed, len(rows)), tick)
+            run.expect(burn_in + steps)
             run.burn(burn_in)
             run.measure(steps, every)
             outcomes.append(run.outcome())
@@ -53,14 +54,14 @@ def _norm_spacing(system: System, steps: int) -> int:
     """The norm varies most from step to step in few dimensions, where it is also cheapest."""
     if system.size <= 4:
         return max(1, steps // 4096)
-    costly = _FEWEST_ORBITS * cost_of_an_orbit(system)[0] > _MULTIPLICATIONS_A_STEP
+    costly = _FEWEST_ORBITS * system.cost()[0] > _MULTIPLICATIONS_A_STEP
     return max(16 if costly else 4, steps // 128)
 
 
 def shuffled_rows(system: System, seed: int) -> Tensor:
     """The orbits in an order whose every beginning is a fair sample."""
     if not system.separable:
-        return torch.arange(system.orbits)
+        return system.sample(system.orbits)
     return torch.from_numpy(numpy_generator(seed, "order").permutation(system.orbits))
 
 
@@ -80,7 +81,7 @@ class UntilPrecise:
 
     def __call__(self, rows: Tensor, take_all: bool) -> tuple[Outcome, Verdict]:
         system = self.system
-        count = max(int(_MULTIPLICATIONS_A_STEP / cost_of_an_orbit(system)[0]), _FEWEST_ORBITS)
+        count = max(int(_MULTIPLICATIONS_A_STEP / system.cost()[0]), _FEWEST_ORBITS)
         first = batches_of(system, rows[:count] if system.separable else rows, 1)[0]
         small = system.size <= _SMALL_STATE
         most = self.max_steps or (20_000 if small else 2_000)
@@ -112,9 +113,9 @@ class UntilPrecise:
         return outcome, verdict
 
     def _begin(self, rows: Tensor, window: int, every: int, tick: Callable[[int], None]) -> Run:
-        run = Run(self.system, rows, 1, self.seed, tick)
+        run = Run(self.system, Orbits(self.system, rows, 1, self.seed), tick)
         burn_in = window // 2 if self.burn_in is None else self.burn_in
-        run.expect(burn_in + window, len(rows))
+        run.expect(burn_in + window)
         run.burn(burn_in)
         run.measure(window, every)
         self.twins(run)
@@ -122,7 +123,7 @@ class UntilPrecise:
 
     def _extend(self, run: Run, window: int, longer: int, every: int) -> None:
         forgotten = (longer - window) // 2 if self.burn_in is None else 0
-        run.expect(longer, len(run.orbits.rows))
+        run.expect(longer)
         run.measure(longer - window + forgotten, every, keep=longer)
 
     def _long_enough(self, verdict: Verdict) -> bool:

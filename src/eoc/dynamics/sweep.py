@@ -6,7 +6,6 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 import torch
-from torch import Tensor
 
 from eoc.core.errors import EocError
 from eoc.core.estimate import Estimate
@@ -147,7 +146,7 @@ def _sweep(
     system: System, first: int, count: int, steps: int, burn_in: int | None, seed: int
 ) -> tuple[Any, ...]:
     """The columns of a `Bifurcation`, for `count` values from the `first`."""
-    rows: Tensor = torch.arange(first * system.starts, (first + count) * system.starts)
+    rows = torch.arange(first * system.starts, (first + count) * system.starts, device="cpu")
     outcome = run_for(system, rows, 1, *resolve_steps(system, steps, burn_in), seed)
     verdict = judge(outcome, driven=False, groups=count)
     share = verdict.counts.max(1) / np.maximum(verdict.counts.sum(1), 1)

@@ -1,7 +1,7 @@
 """What an estimator is."""
 
 import dataclasses
-from typing import Any
+from typing import Any, ClassVar
 
 from numpy.random import Generator
 
@@ -17,6 +17,14 @@ class Estimator:
     `eoc.info.verdict.judged`, and draw random numbers only from `random`.
     """
 
+    # Set it where rows are drawn by position. They then come in an order of their own.
+    draws_rows: ClassVar[bool] = False
+
+    @property
+    def symmetric(self) -> bool:
+        """Whether numeric x and y may be exchanged. It counts only with `draws_rows`."""
+        return True
+
     def about_classes(self, x: Values, y: Classes, random: Generator) -> Information | None:
         """I(X;Y) for discrete Y."""
         return None
@@ -28,7 +36,7 @@ class Estimator:
     def about_input(
         self, hidden: Values, inputs: Values | None, random: Generator
     ) -> Information | None:
-        """I(X;M) for a layer M of a network with input X."""
+        """I(X;M) for a layer M of a network with input X. Only `layer` calls it."""
         return None if inputs is None else self.about_values(hidden, inputs, random)
 
     def about(self, x: Values, y: Variable, random: Generator) -> Information | None:

@@ -7,6 +7,7 @@ from eoc.core.seeds import DEFAULT_SEED, numpy_generator
 from eoc.info.estimator import Estimator
 from eoc.info.estimators.ksg import KSG
 from eoc.info.estimators.probe import Probe
+from eoc.info.ordering import canonical_pair, in_canonical_order
 from eoc.info.result import Information, LayerInformation
 from eoc.info.variables import Classes, as_labels, as_values, as_variable, require_paired
 
@@ -33,6 +34,10 @@ def mutual_information(
     if estimator is None:
         estimator = Probe() if is_classes else KSG()
     require_estimator("estimator", estimator)
+    if estimator.draws_rows:
+        first, second = (canonical_pair if estimator.symmetric else in_canonical_order)(
+            first, second
+        )
     result = estimator.about(first, second, numpy_generator(seed, "information"))
     if result is None:
         kind = "classes" if is_classes else "a numeric y"
@@ -65,6 +70,8 @@ def layer_information(
     targets = None if labels is None else as_labels("labels", labels)
     source = None if inputs is None else as_values("inputs", inputs)
     require_paired(hidden=layer, labels=targets, inputs=source)
+    if estimator.draws_rows:
+        layer, targets, source = in_canonical_order(layer, targets, source)
     return estimator.layer(layer, targets, source, numpy_generator(seed, "information"))
 
 

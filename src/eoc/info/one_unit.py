@@ -14,6 +14,7 @@ from eoc.meanfield.activation import ActivationLike, as_activation
 # Beyond this many standard deviations lies less than 1e-16 of the input.
 _REACH = 8.5
 _MOST_BINS = 1_000_000
+_POINTS_A_CALL, _NARROWEST = 4096, 1e-16
 
 
 def one_unit_information(
@@ -41,7 +42,8 @@ def one_unit_information(
         return binning.quantise(function(gain * x + shift)[0], x, x)
 
     near_origin = np.clip((np.linspace(-10, 10, 2001) - shift) / (gain or 1), -_REACH, _REACH)
-    trial = bins(np.sort(np.r_[np.linspace(-_REACH, _REACH, 2001), near_origin]))
+    grid = np.sort(np.r_[np.linspace(-_REACH, _REACH, 2001), near_origin])
+    trial = bins(grid)
     direction = 1 if trial[-1] >= trial[0] else -1
     if (direction * np.diff(trial) < 0).any():
         raise EocError(
@@ -51,12 +53,15 @@ def one_unit_information(
     if not abs(trial[-1] - trial[0]) <= _MOST_BINS:
         raise EocError(f"The unit spans more than {_MOST_BINS:,} bins. Use wider ones.")
     levels = np.arange(direction * trial[0] + 1, direction * trial[-1] + 1)
-    low, high = np.full(len(levels), -_REACH), np.full(len(levels), _REACH)
-    for _ in range(60 if len(levels) else 0):
-        middle = (low + high) / 2
-        reached = direction * bins(middle) >= levels
-        low, high = np.where(reached, low, middle), np.where(reached, middle, high)
-    masses = np.diff(np.r_[0, ndtr(high), 1]).clip(0)
+    cells = np.searchsorted(direction * trial, levels)
+    low, width = grid[cells - 1], grid[cells] - grid[cells - 1]
+    # Cut each bracket into as many parts as one call of the activation takes at little cost.
+    parts = max(2, _POINTS_A_CALL // (len(levels) + 1))
+    while width.max(initial=0) > _NARROWEST:
+        width = width / parts
+        inside = low[:, None] + width[:, None] * np.arange(1, parts)
+        low = low + width * (direction * bins(inside) < levels[:, None]).sum(1)
+    masses = np.diff(np.r_[0, ndtr(low + width), 1]).clip(0)
     ceiling = None if binning.bins is None else math.log2(binning.bins)
     return Information(float(entr(masses).sum() / math.log(2)), f"exact {binning}", ceiling=ceiling)
 

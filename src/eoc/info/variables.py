@@ -7,6 +7,7 @@ from typing import Any
 
 import numpy as np
 
+from eoc.core.arrays import in_native_order
 from eoc.core.errors import EocError
 
 # Squared distances must stay finite in float64.
@@ -21,14 +22,17 @@ class Classes:
     codes: np.ndarray
 
     @classmethod
-    def of(cls, keys: np.ndarray) -> "Classes":
-        """Group equal keys, in time linear in their number. Missing keys get the code -1."""
+    def of(cls, keys: np.ndarray, *, sort: bool = False) -> "Classes":
+        """Group equal keys, in time linear in their number. Missing keys get the code -1.
+
+        With `sort`, the codes follow the keys, whatever the order of the rows.
+        """
         if keys.dtype.kind in "biu" and keys.min() >= 0 and keys.max() <= 4 * len(keys):
             keys = keys.astype(np.intp, copy=False)
             return cls((np.cumsum(np.bincount(keys) > 0) - 1)[keys])
         import pandas as pd
 
-        return cls(pd.factorize(keys)[0])
+        return cls(pd.factorize(keys, sort=sort)[0])
 
     def __len__(self) -> int:
         return len(self.codes)
@@ -47,6 +51,10 @@ class Classes:
     def entropy(self) -> float:
         """In bits."""
         return float(self.counts @ np.log2(len(self) / self.counts) / len(self))
+
+    def members(self) -> list[np.ndarray]:
+        """The rows of each class."""
+        return np.split(np.argsort(self.codes, kind="stable"), np.cumsum(self.counts)[:-1])
 
     def crossed(self, other: "Classes") -> "Classes":
         """The classes of the pair."""
@@ -127,7 +135,9 @@ class Values:
 
     def take(self, rows: Any) -> "Values":
         """Some of the rows."""
-        return Values(self.array[rows], self.device)
+        # NumPy gathers short rows several times faster by `take`.
+        numbered = isinstance(rows, np.ndarray) and rows.dtype != bool
+        return Values(self.array.take(rows, 0) if numbered else self.array[rows], self.device)
 
 
 Variable = Values | Classes
@@ -156,7 +166,7 @@ def as_labels(name: str, data: Any) -> Variable:
     variable = as_variable(name, data)
     if isinstance(variable, Values) and (variable.array == variable.array.round()).all():
         if variable.width == 1:
-            return variable.symbols
+            return Classes.of(variable.array.ravel(), sort=True)
         if variable.array.min() == 0 and (variable.array.sum(1) == 1).all():
             return Classes.of(variable.array.argmax(1))
     return variable
@@ -184,7 +194,7 @@ def as_array(name: str, data: Any, least: int = 2) -> tuple[np.ndarray, str]:
         data = data.float() if data.is_floating_point() and data.itemsize < 4 else data
         data = data.numpy(force=True)
     elif torch and isinstance(data, list | tuple) and data and isinstance(data[0], torch.Tensor):
-        data = [as_array(name, torch.as_tensor(row)[None], 0)[0][0] for row in data]
+        data = [as_array(name, torch.as_tensor(row, device="cpu")[None], 0)[0][0] for row in data]
     elif hasattr(data, "toarray"):
         data = data.toarray()
     if np.ma.is_masked(data):
@@ -200,7 +210,7 @@ def as_array(name: str, data: Any, least: int = 2) -> tuple[np.ndarray, str]:
             f"{name} has shape {array.shape}, which is empty or a single sample. "
             "Pass two or more rows, one per sample."
         )
-    return array.astype(array.dtype.newbyteorder("="), copy=False), device
+    return in_native_order(array), device
 
 
 def _names_classes(vector: np.ndarray) -> bool:
@@ -211,7 +221,7 @@ def _names_classes(vector: np.ndarray) -> bool:
 
 def _classes(name: str, vector: np.ndarray) -> Classes:
     try:
-        classes = Classes.of(vector)
+        classes = Classes.of(vector, sort=True)
     except TypeError as error:
         raise EocError(f"{name} cannot be read as classes ({error}). Pass integers.") from error
     if classes.codes.min() < 0:

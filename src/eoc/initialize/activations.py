@@ -18,7 +18,7 @@ from eoc.probe.paths import ancestors
 
 Function = Callable[[Tensor], Tensor]
 
-_SAMPLE = torch.tensor([0.03, 0.3, 0.9, 1.7, 3.1, 7.3], dtype=torch.float64)
+_SAMPLE = torch.tensor([0.03, 0.3, 0.9, 1.7, 3.1, 7.3], dtype=torch.float64, device="cpu")
 _SAMPLE = torch.cat([_SAMPLE, -_SAMPLE])
 _OFFSET_BOOST, _MOST_VARIANCE = 12, 2.0
 _NOT_REPLAYED = NORMS | {OPAQUE, "setitem", "copy"}
@@ -38,7 +38,7 @@ class Activation:
 
     def __init__(self, function: Function) -> None:
         self.function = function
-        self.offset = float(function(torch.zeros(1, dtype=torch.float64)))
+        self.offset = float(function(_SAMPLE.new_zeros(1)))
         above, below = (function(_SAMPLE.clone()) - self.offset).chunk(2)
         size = float(above.abs().max() + below.abs().max())
         slopes = (above - below) / _SAMPLE.chunk(2)[0]
@@ -69,9 +69,8 @@ class Activation:
         if depth not in self._variances:
             try:
                 self._variances[depth] = meanfield.q_star_for_depth(self._odd_part, depth)
-            except (
-                EocError
-            ):  # The theory has no answer, as for a step; the data will set the scale.
+            except EocError:
+                # The theory has no answer, as for a step. The data will set the scale.
                 self._variances[depth] = 1.0
         variance = self._variances[depth]
         return min(_MOST_VARIANCE, _OFFSET_BOOST * variance) if self.offset else variance

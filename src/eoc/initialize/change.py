@@ -11,6 +11,7 @@ from torch import Tensor, nn
 from torch.nn.modules.batchnorm import _NormBase
 
 from eoc.core.errors import EocError
+from eoc.core.interrupts import tidy_interrupts
 from eoc.core.seeds import torch_generator
 from eoc.initialize.goals import Options
 from eoc.initialize.matrices import Draws
@@ -54,11 +55,12 @@ class Change:
     @contextmanager
     def tried(self) -> Iterator[None]:
         """A context in which the model has the new values."""
-        try:
-            self._write(self.new)
-            yield
-        finally:
-            self.undo()
+        with tidy_interrupts():
+            try:
+                self._write(self.new)
+                yield
+            finally:
+                self.undo()
 
     def _write(self, values: dict[str, Tensor]) -> None:
         tensors = _tensors(self.model)
@@ -78,7 +80,7 @@ def propose(model: nn.Module, inputs: Any, options: Options, seed: int) -> Chang
     """Work out a start for `model`, which is left as it is."""
     originals = _tensors(model)
     with isolated(model, "batch", seed=seed, private=True) as sandbox:
-        batch = Inputs.of(inputs, sandbox).bounded(sandbox)
+        batch = Inputs.viewed(inputs, sandbox).bounded(sandbox).copied(sandbox)
         if not any(tensor.any() for tensor in batch.data):
             raise EocError(
                 "The batch is all zeros, so it cannot set the weights' scale. Pass real data."

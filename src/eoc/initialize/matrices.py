@@ -15,7 +15,8 @@ class Draws:
 
     def normal(self, shape: tuple[int, ...], like: Tensor) -> Tensor:
         """Standard normal entries, of `like`'s type and on its device."""
-        return torch.randn(shape, generator=self._generator, dtype=like.dtype).to(like.device)
+        drawn = torch.randn(shape, generator=self._generator, dtype=like.dtype, device="cpu")
+        return drawn.to(like.device)
 
     def orthogonal(self, rows: int, columns: int, like: Tensor, batch: int = 1) -> Tensor:
         """`batch` uniformly random matrices, whose rows or columns are orthonormal."""

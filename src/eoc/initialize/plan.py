@@ -116,12 +116,12 @@ def _scale_branches(structure: Structure, goals: Goals) -> None:
     """Together the branches should add about as much as the stream already holds."""
     count = len(structure.residuals)
     squashes = structure.stream_activations()
-    for residual in structure.residuals.values():
+    for total, residual in structure.residuals.items():
         share, relative = 1 / count, not residual.projected
         last = structure.stretches.get(residual.branch)
         if last is not None and (last.activation.offset or not last.activation.is_odd):
             share /= count  # Branches with a common mean add up in step.
-        if residual.total in squashes and not squashes[residual.total].is_idempotent:
+        if total in squashes and not squashes[total].is_idempotent:
             share, relative = min(1, _TOP_UP * share), False
         for node in residual.closers:
             goal = goals[node]

@@ -15,14 +15,13 @@ _MOST_SKIP_OPERATIONS = 8
 
 @dataclass(frozen=True)
 class Residual:
-    """`total = skip + branch`, where both come from `fork`.
+    """The sum `skip + branch`, where both come from `fork`.
 
     Attributes:
         closers: the last nodes of the branch that have parameters.
         projected: whether the skip has a weight layer of its own.
     """
 
-    total: Node
     skip: Node
     branch: Node
     fork: Node
@@ -60,7 +59,7 @@ def find_residuals(recording: Recording, depths: dict[Node, int]) -> dict[Node, 
         fork = _fork(skip, branch, found)
         if fork is not None:
             closers = _closers(branch, fork)
-            found[node] = Residual(node, skip, branch, fork, closers, depths[skip] > depths[fork])
+            found[node] = Residual(skip, branch, fork, closers, depths[skip] > depths[fork])
     return found
 
 

@@ -11,6 +11,7 @@ import torch
 from torch import Tensor, nn
 from torch.nn.utils.rnn import PackedSequence
 
+from eoc.core.arrays import in_native_order
 from eoc.core.errors import EocError
 from eoc.probe.isolation import Sandbox, blaming_model, working_dtype
 from eoc.probe.nested import map_tensors, tensors_in
@@ -42,8 +43,12 @@ class Inputs:
     @classmethod
     def of(cls, inputs: Any, sandbox: Sandbox) -> "Inputs":
         """Check what a user passed, and copy it to the sandbox's device and precision."""
-        inputs = map_tensors(_from_numpy, inputs, np.ndarray)
-        inputs = map_tensors(lambda tensor: _copy_for(sandbox, tensor), inputs)
+        return cls.viewed(inputs, sandbox).copied(sandbox)
+
+    @classmethod
+    def viewed(cls, inputs: Any, sandbox: Sandbox) -> "Inputs":
+        """Check what a user passed. It is still their memory: choose samples, then `copied`."""
+        inputs = map_tensors(_view, map_tensors(from_numpy, inputs, np.ndarray))
         args: tuple[Any, ...]
         if isinstance(inputs, Mapping):
             args, kwargs = (), dict(inputs)
@@ -67,6 +72,23 @@ class Inputs:
         data, paddings = _sort_out(named, sandbox.model)
         _check(data, paddings)
         return cls(args, kwargs, data, paddings, _count_samples(data[0], paddings, sandbox.model))
+
+    @property
+    def given(self) -> Any:
+        """In the form that a user passes."""
+        return self.args or self.kwargs
+
+    def copied(self, sandbox: Sandbox) -> "Inputs":
+        """Copies for the sandbox's device and precision, with zero for NaN at padded places."""
+        given = self.args, self.kwargs
+        new = {id(tensor): _copy_for(sandbox, tensor) for tensor in tensors_in(given)}
+        args, kwargs = map_tensors(lambda tensor: new[id(tensor)], given)
+        data = [new[id(tensor)] for tensor in self.data]
+        for tensor in data if self.paddings else ():
+            if tensor.is_floating_point():
+                tensor.nan_to_num_(0, 0, 0)
+        paddings = [Padding(padding.real.to(data[0].device)) for padding in self.paddings]
+        return Inputs(args, kwargs, data, paddings, self.samples)
 
     def mapped(self, function: Callable[[Tensor], Tensor]) -> "Inputs":
         """The same inputs, with `function` applied to each tensor of `data`."""
@@ -113,22 +135,31 @@ class Inputs:
             return model(*self.args, **self.kwargs)
 
 
-def _from_numpy(array: np.ndarray) -> Tensor:
+def from_numpy(array: np.ndarray) -> Tensor:
+    """A C-ordered tensor of an array's numbers, which may share its memory."""
     if array.dtype.kind not in "biufc":
-        raise EocError(f"The inputs hold an array of {array.dtype}, not of numbers. {_FORMS}")
-    return torch.from_numpy(np.array(array, dtype=array.dtype.newbyteorder("="), order="C"))
+        raise EocError(f"The inputs hold an array of {array.dtype}, not of numbers. Convert it.")
+    array = in_native_order(array)
+    dtype = np.float64 if array.dtype == np.longdouble else None
+    # An axis of one entry may have a negative stride and still count as ordered.
+    reversed_axis = min(array.strides, default=0) < 0
+    return torch.from_numpy(np.require(array.copy() if reversed_axis else array, dtype, ["C", "W"]))
+
+
+def _view(tensor: Tensor) -> Tensor:
+    if tensor.is_meta:
+        raise EocError("The inputs are on the meta device and have no values. Pass real ones.")
+    return tensor.detach()
 
 
 def _copy_for(sandbox: Sandbox, tensor: Tensor) -> Tensor:
-    if tensor.is_meta:
-        raise EocError("The inputs are on the meta device and have no values. Pass real ones.")
     dtype = tensor.dtype
     if tensor.is_floating_point():
         dtype = sandbox.dtype or working_dtype(dtype)
     # Packing wants its lengths on the host, and a vector of indices works from there too.
     stays = not tensor.is_floating_point() and tensor.ndim <= 1
     device = tensor.device if stays else sandbox.device or tensor.device
-    return tensor.detach().to(device, dtype, copy=True)
+    return tensor.to(device, dtype, copy=True)
 
 
 def _positional_names(model: Any, count: int) -> list[str]:
@@ -172,13 +203,13 @@ def _check(data: list[Tensor], paddings: list[Padding]) -> None:
         shape = tuple(data[0].shape)
         raise EocError(f"The batch is empty (shape {shape}). Pass at least one sample.")
     for tensor in data:
-        if not tensor.is_floating_point() or tensor.isfinite().all():
+        # A finite sum settles it, and takes no memory.
+        if not tensor.is_floating_point() or not tensor.numel() or math.isfinite(tensor.sum()):
             continue
         bad = ~tensor.isfinite()
         for padding in paddings:
             real = padding.over(tensor)
             if real is not None:
-                tensor.masked_fill_(bad & ~real, 0)
                 bad &= real
         if bad.any():
             kind = "NaN" if tensor.isnan().any() else "infinite"

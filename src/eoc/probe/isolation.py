@@ -18,6 +18,7 @@ from torch.nn.modules.batchnorm import _NormBase
 from torch.nn.modules.module import register_module_forward_pre_hook
 
 from eoc.core.errors import EocError
+from eoc.core.interrupts import tidy_interrupts
 from eoc.core.seeds import DEFAULT_SEED, derive_seed
 from eoc.probe.switches import measuring_switches, seeded_globals
 
@@ -218,7 +219,7 @@ def isolated(
     global_seed = derive_seed(seed, "model")
     sandbox = Sandbox(mode, dtype, private)
     model = unwrap(model)
-    with ExitStack() as stack:
+    with tidy_interrupts(), ExitStack() as stack:
         stack.callback(sandbox.restore)
         with torch.inference_mode(False):
             if isinstance(model, nn.Module):

@@ -17,6 +17,7 @@ _OWN_WARNINGS = "|".join(
     (
         r"Using `torch.compile\(module\)` when there are global hooks",
         r"`torch.jit.script.*` is deprecated",  # Forward mode's rules use it as they first load.
+        r"There is a performance drop because we have not yet implemented the batching rule",
         r"RNN module weights are not part of single contiguous",
     )
 )

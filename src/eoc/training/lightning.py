@@ -63,7 +63,9 @@ class EdgeCallback(_Callback):
     def _measure(self, trainer: Any) -> None:
         row, stop = self._session.measure(trainer.callback_metrics)
         # Not `module.log`: it may wait for other ranks, whose keys differ if a measurement failed.
-        trainer.callback_metrics.update({key: torch.tensor(value) for key, value in row.items()})
+        trainer.callback_metrics.update(
+            {key: torch.tensor(value, device="cpu") for key, value in row.items()}
+        )
         if trainer.is_global_zero:
             for logger in trainer.loggers:
                 logger.log_metrics(row, step=trainer.global_step)

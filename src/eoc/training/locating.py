@@ -52,7 +52,7 @@ def locate(model: nn.Module, inputs: Any, operator: Any) -> Loop:
         return operator.loop()
     modules = set(model.modules())
     with isolated(model) as sandbox:
-        batch = Inputs.of(inputs, sandbox).sliced(slice(ORBITS))
+        batch = Inputs.viewed(inputs, sandbox).sliced(slice(ORBITS)).copied(sandbox)
         members = _members(operator, modules) or _first_called(operator, sandbox.model, batch)
         if not members:
             return _undriven(operator, batch.data[0], batch)

@@ -13,6 +13,7 @@ from torch import Tensor
 from eoc import dynamics
 from eoc.core.errors import EocError
 from eoc.core.estimate import Estimate
+from eoc.probe.inputs import from_numpy
 from eoc.probe.nested import map_tensors, tensors_in
 
 # The orbits of one network nearly always share an attractor, so a few tell as much as many.
@@ -35,7 +36,7 @@ class Loop:
     @classmethod
     def of(cls, f: Any, states: Any, drive: Any = None) -> Loop:
         """Check what a user passed, and keep a copy of as few of the states as `f` will take."""
-        states, drive = map_tensors(torch.tensor, (states, drive), np.ndarray)
+        states, drive = map_tensors(from_numpy, (states, drive), np.ndarray)
         if drive is None:
             with suppress(EocError):
                 return cls(f, _copied(states, ORBITS)).checked()

@@ -79,14 +79,14 @@ class Monitor:
         self.operator = None if operator is None else as_operator(operator, self.model)
         self._patience, self._seed = require_int("patience", patience), require_int("seed", seed, 0)
         with isolated(self.model) as sandbox:
-            batch = Inputs.of(inputs, sandbox)
-            self._inputs = _given(batch.sliced(slice(_DIAGNOSED_SAMPLES)))
-            Inputs.of(_given(batch.sliced(slice(ORBITS))), sandbox).feed(sandbox.model)
+            batch = Inputs.viewed(inputs, sandbox)
+            self._inputs = batch.sliced(slice(_DIAGNOSED_SAMPLES)).copied(sandbox).given
+            batch.sliced(slice(ORBITS)).copied(sandbox).feed(sandbox.model)
 
         self._plane_arguments = None
         if plane or labels is not None:
             self._plane_arguments = {
-                "inputs": _given(batch),
+                "inputs": batch.copied(sandbox).given,
                 "labels": _copied_labels(labels, batch.samples),
                 "seed": seed,
                 **_options("plane", plane, info.information_plane),
@@ -186,10 +186,6 @@ class Monitor:
                 if len(chaotic_steps) == self._patience:
                     return chaotic_steps[0]
         return None
-
-
-def _given(batch: Inputs) -> Any:
-    return batch.args or batch.kwargs
 
 
 def _copied_labels(labels: Any, samples: int) -> Any:

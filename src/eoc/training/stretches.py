@@ -49,7 +49,7 @@ class Stretch(nn.Module):
         self.name = " to ".join(dict.fromkeys(names[:1] + names[-1:]))
         self._batch_axis = start.shape.index(inputs.samples)
         self.shape = tuple(n for axis, n in enumerate(start.shape) if axis != self._batch_axis)
-        self._source = sandbox.model, inputs.args or inputs.kwargs
+        self._source = sandbox.model, inputs.given
         self._samples = inputs.samples
         self._start, self._end = places[start], places[end]
 
@@ -83,11 +83,11 @@ class Stretch(nn.Module):
                 "Find it again, or pass a module as the operator."
             )
         real = inputs.real_places(splice.result)
+        states = splice.result.movedim(self._batch_axis, 0)
         if real is None:
-            return splice.result.movedim(self._batch_axis, 0), None
-        return (splice.result * real).movedim(self._batch_axis, 0), real.movedim(
-            self._batch_axis, 0
-        )
+            return states, None
+        real = real.movedim(self._batch_axis, 0)
+        return states * real, real
 
     def __repr__(self) -> str:
         return f"Stretch({self.name!r}, states of shape {self.shape}, {_size(self):,} parameters)"
@@ -183,7 +183,7 @@ def find_operators(model: nn.Module, inputs: Any) -> Operators:
     [0] Stretch('0 to 3', states of shape (6,), 58 parameters)
     """
     with isolated(require_module(model)) as sandbox:
-        batch = Inputs.of(inputs, sandbox).sliced(slice(ORBITS))
+        batch = Inputs.viewed(inputs, sandbox).sliced(slice(ORBITS)).copied(sandbox)
         tracer = Tracer()
         tracer.run(sandbox.model, batch)
         pairs: dict[tuple[Node, Node], None] = {}

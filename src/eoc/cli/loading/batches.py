@@ -20,6 +20,7 @@ from eoc.cli.source import Source
 from eoc.core.errors import EocError, require_choice
 from eoc.core.factories import blaming_user
 from eoc.core.seeds import numpy_generator, torch_generator
+from eoc.probe.inputs import from_numpy
 from eoc.probe.nested import map_tensors, tensors_in
 
 _MOST_RANDOM_VALUES = 2**30
@@ -91,13 +92,9 @@ def parse_shape(text: str) -> tuple[int, ...]:
 
 def as_tensor(array: Any) -> Tensor:
     """A dense, C-ordered tensor of bool, int64, float32, float64 or a complex type."""
-    if isinstance(array, Tensor):
-        tensor = array.detach().to_dense().contiguous()
-    elif array.dtype.kind in "biufc":
-        plain = np.float64 if array.dtype == np.longdouble else array.dtype.newbyteorder("=")
-        tensor = torch.from_numpy(np.array(array, plain, order="C"))
-    else:
-        raise EocError(f"The inputs hold values of type {array.dtype}. Save them as numbers.")
+    tensor = (
+        array.detach().to_dense().contiguous() if isinstance(array, Tensor) else from_numpy(array)
+    )
     if tensor.is_floating_point():
         return tensor.float() if tensor.itemsize < 4 else tensor
     return tensor if tensor.dtype == torch.bool or tensor.is_complex() else tensor.long()

@@ -39,7 +39,7 @@ def fit_types(model: nn.Module, inputs: Any, random_ids_seed: int | None = None)
 def takes(model: Any, inputs: Any) -> bool:
     """Whether the model runs on the first samples of these inputs."""
     with isolated(model) as sandbox, torch.no_grad():
-        return _feeds(sandbox, Inputs.of(inputs, sandbox).sliced(_TRIAL))
+        return _feeds(sandbox, Inputs.viewed(inputs, sandbox).sliced(_TRIAL).copied(sandbox))
 
 
 def _as_floats(sandbox: Sandbox, batch: Inputs, integers: list[int]) -> Inputs:

@@ -11,9 +11,9 @@ from torch import nn
 
 from eoc.cli.loading import hub
 from eoc.cli.loading.weights import load_weights
-from eoc.cli.options import parse_settings, require_device
+from eoc.cli.options import parse_settings
 from eoc.cli.source import Source
-from eoc.core.errors import EocError
+from eoc.core.errors import EocError, require_device
 from eoc.core.factories import blaming_user, load_factory
 from eoc.probe.isolation import unwrap
 

@@ -95,6 +95,5 @@ def _evaluate(model: nn.Module, images: Images, split: Split) -> tuple[float, fl
         batches = split.images.split(size)
         scores = torch.cat([logits(model(images.inputs(batch))) for batch in batches])
         right = (scores.argmax(1) == split.labels) & ~scores.isnan().any(1)
-        return functional.cross_entropy(scores, split.labels).item(), 100 * int(right.sum()) / len(
-            split
-        )
+        loss = functional.cross_entropy(scores, split.labels)
+        return loss.item(), 100 * int(right.sum()) / len(split)

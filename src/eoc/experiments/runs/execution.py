@@ -8,7 +8,7 @@ from dataclasses import dataclass
 from queue import Empty
 from typing import Any
 
-from eoc.core.errors import EocError, require_int
+from eoc.core.errors import EocError, require_device, require_int
 from eoc.core.progress import progress
 from eoc.experiments.data import DataSet, load_dataset
 from eoc.experiments.runs.folder import RunFolder, open_run
@@ -78,17 +78,10 @@ def executed(
 
 
 def _check(resources: Resources) -> None:
-    import torch
-
     require_int("threads", resources.threads, 1, 1024)
     if resources.workers is not None:
         require_int("workers", resources.workers, 1, 1024)
-    try:
-        device = torch.device(resources.device)
-        if resources.scheduler is None:
-            torch.zeros(1, device=device).item()
-    except (RuntimeError, AssertionError, ImportError) as error:
-        raise EocError(f"The device {resources.device!r} is not available. Use 'cpu'.") from error
+    require_device(resources.device, here=resources.scheduler is None)
 
 
 def _place(resources: Resources, data: dict[str, DataSet], jobs: int) -> Place:

@@ -10,6 +10,7 @@ from eoc.core.errors import EocError, require_int, require_positive
 from eoc.info.counting import counted
 from eoc.info.estimator import Estimator
 from eoc.info.estimators.ksg import second_opinion
+from eoc.info.ordering import canonical_pair
 from eoc.info.result import Information, LayerInformation
 from eoc.info.variables import Classes, Values, Variable
 from eoc.info.verdict import tolerance
@@ -60,11 +61,6 @@ class Binning(Estimator):
 
     about_values = about_classes
 
-    def about_input(
-        self, hidden: Values, inputs: Values | None, random: Generator
-    ) -> Information | None:
-        return self.layer(hidden, None, inputs, random).input
-
     def layer(
         self, hidden: Values, labels: Variable | None, inputs: Values | None, random: Generator
     ) -> LayerInformation:
@@ -77,6 +73,7 @@ class Binning(Estimator):
         result = counted(self, symbols, self._symbols(y), _REMEDY)
         if not result.reliable:
             return result
+        x, y = canonical_pair(x, y)
         trouble = second_opinion(x, y, result.value, random)
         if trouble is None:
             return result

@@ -35,6 +35,8 @@ class EDGE(Estimator):
     bound. Time is linear in the rows.
     """
 
+    draws_rows = True
+
     def about_classes(self, x: Values, y: Variable, random: Generator) -> Information:
         if exact := counted_if_discrete(self, x, y):
             return exact

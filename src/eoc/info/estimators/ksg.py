@@ -51,6 +51,12 @@ class KSG(Estimator):
     k: int = 3
     noise_var: float | None = None
 
+    draws_rows = True
+
+    @property
+    def symmetric(self) -> bool:
+        return self.noise_var is None
+
     def __post_init__(self) -> None:
         self._settle(k=require_int("k", self.k, 1, 1000))
         if self.noise_var is not None:
@@ -90,7 +96,7 @@ class KSG(Estimator):
             return _without_lone_rows(dataclasses.replace(result, method=str(self)), alone, y)
         x = varying(x)
         (everyone,) = _trees([x], random)
-        members = np.split(np.argsort(y.codes, kind="stable"), np.cumsum(y.counts)[:-1])
+        members = y.members()
         trees = [Tree(everyone.points[rows]) for rows in members]
         psi = _digamma(len(x))
 

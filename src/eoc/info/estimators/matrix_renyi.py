@@ -33,6 +33,8 @@ class MatrixRenyi(Estimator):
     kernel_var: float | None = None
     max_rows: int = 2000
 
+    draws_rows = True
+
     def __post_init__(self) -> None:
         self._settle(
             alpha=require_positive("alpha", self.alpha),
@@ -47,12 +49,18 @@ class MatrixRenyi(Estimator):
             reason += f" It used {self.max_rows:,} of the {len(x):,} rows."
             rows = random.choice(len(x), self.max_rows, replace=False)
             x, y = x.take(rows), y.take(rows)
-        first, second = self._gram(x), self._gram(y)
-        own = self._entropy(first), self._entropy(second)
-        value = sum(own) - self._entropy(first * second)
-        order = random.permutation(len(x))
-        first *= second[order][:, order]
-        chance = sum(own) - self._entropy(first)
+        first, orders = self._gram(x), (np.arange(len(x)), random.permutation(len(x)))
+        if isinstance(y, Classes):
+            own = (
+                self._entropy([first]),
+                self._entropy([np.full((1, 1), n, float) for n in y.counts]),
+            )
+            joint = (self._entropy(_within_classes(first, y.take(order))) for order in orders)
+        else:
+            second = self._gram(y)
+            own = self._entropy([first]), self._entropy([second])
+            joint = (self._entropy([first * second[order][:, order]]) for order in orders)
+        value, chance = (sum(own) - bits for bits in joint)
 
         verdict: Verdict = "reliable"
         unclipped = None
@@ -78,9 +86,7 @@ class MatrixRenyi(Estimator):
 
     about_values = about_classes
 
-    def _gram(self, variable: Variable) -> np.ndarray:
-        if isinstance(variable, Classes):
-            return np.equal.outer(variable.codes, variable.codes).astype(float)
+    def _gram(self, variable: Values) -> np.ndarray:
         mean, variance = variable.moments
         kernel_var = self.kernel_var or float(variance.sum()) / 2 or 1.0
         rows = (variable.array - mean) / math.sqrt(kernel_var)
@@ -94,13 +100,20 @@ class MatrixRenyi(Estimator):
         exponent -= half_squares[:, None]
         return np.exp(exponent, out=exponent)
 
-    def _entropy(self, gram: np.ndarray) -> float:
+    def _entropy(self, blocks: list[np.ndarray]) -> float:
+        """Of the matrix with these blocks on its diagonal, once its trace is brought to 1."""
+        trace = sum(block.trace() for block in blocks)
         if self.alpha == 2:
-            return -math.log2(np.vdot(gram, gram) / len(gram) ** 2)
-        weights = np.linalg.eigvalsh(gram)
+            return -math.log2(sum(np.vdot(block, block) for block in blocks) / trace**2)
+        weights = np.sort(np.concatenate([np.linalg.eigvalsh(block) for block in blocks]))
         # What lies below rounding would dominate the sum at orders under 1.
-        weights = weights[weights > weights[-1] * len(gram) * 1e-15] / len(gram)
+        weights = weights[weights > weights[-1] * trace * 1e-15] / trace
         if self.alpha == 1:
             return float(-weights @ np.log2(weights))
         spread = math.log2(np.sum((weights / weights[-1]) ** self.alpha))
         return (self.alpha * math.log2(weights[-1]) + spread) / (1 - self.alpha)
+
+
+def _within_classes(gram: np.ndarray, classes: Classes) -> list[np.ndarray]:
+    """All that is left of a Gram matrix after its product with that of the classes."""
+    return [gram[np.ix_(rows, rows)] for rows in classes.members()]

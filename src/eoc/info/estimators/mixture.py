@@ -42,11 +42,6 @@ class MixtureEstimator(Estimator):
     def about_classes(self, x: Values, y: Classes, random: Generator) -> Information | None:
         return self.layer(x, y, None, random).label
 
-    def about_input(
-        self, hidden: Values, inputs: Values | None, random: Generator
-    ) -> Information | None:
-        return self.layer(hidden, None, inputs, random).input
-
     def layer(
         self, hidden: Values, labels: Variable | None, inputs: Values | None, random: Generator
     ) -> LayerInformation:

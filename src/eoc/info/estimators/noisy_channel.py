@@ -30,6 +30,8 @@ class NoisyChannel(mixture.MixtureEstimator):
 
     draws: int | None = None
 
+    draws_rows = True
+
     def __post_init__(self) -> None:
         super().__post_init__()
         if self.draws is not None:

@@ -24,6 +24,8 @@ class Probe(Estimator):
     nothing simple can learn from it. Time grows as rows × units², and as rows² up to 16,384 rows.
     """
 
+    draws_rows = True
+
     def about_classes(self, x: Values, y: Classes, random: Generator) -> Information:
         from eoc.info.numerics.decoding import held_out_gain
 

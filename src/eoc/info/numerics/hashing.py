@@ -15,6 +15,11 @@ def cells(values: Values, quantise: Callable[[np.ndarray], np.ndarray]) -> Class
 
     Among a million distinct rows, two are merged with a chance of 3e-8.
     """
+    return Classes.of(row_hashes(values, quantise))
+
+
+def row_hashes(values: Values, quantise: Callable[[np.ndarray], np.ndarray]) -> np.ndarray:
+    """64 bits for each row of `quantise(rows)`."""
     keys = np.empty(len(values), np.uint64)
     chunks = values.chunks()
 
@@ -25,7 +30,7 @@ def cells(values: Values, quantise: Callable[[np.ndarray], np.ndarray]) -> Class
             _hash_rows(numbers.view(np.uint64), keys[rows])
 
     in_pieces("Hashing rows", hash_chunks, len(chunks), least=2)
-    return Classes.of(keys)
+    return keys
 
 
 @numba.njit(cache=True, nogil=True)

@@ -14,6 +14,7 @@ import torch
 from torch import Tensor
 from torch.nn import functional
 
+from eoc.core.interrupts import tidy_interrupts
 from eoc.probe.switches import measuring_switches
 
 # Kernels below 2 ** _FLOOR count as zero. Its fourth power is still a normal float32.
@@ -25,7 +26,7 @@ FLOAT32_REACH, _FLOAT64_REACH = 2.0**8, 2.0**36
 @contextmanager
 def full_precision(device: str) -> Iterator[None]:
     """Keep the caller's autocast and TF32 settings out of our own products."""
-    with measuring_switches([torch.device(device)]):
+    with tidy_interrupts(), measuring_switches([torch.device(device)]):
         yield
 
 

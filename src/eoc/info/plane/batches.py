@@ -16,7 +16,7 @@ from torch.utils.data import DataLoader, Dataset, IterableDataset, RandomSampler
 from eoc.core.errors import EocError
 from eoc.core.progress import progress
 from eoc.info.variables import as_array
-from eoc.probe.inputs import Inputs
+from eoc.probe.inputs import Inputs, from_numpy
 from eoc.probe.isolation import Sandbox
 from eoc.probe.nested import map_tensors, tensors_in
 
@@ -128,13 +128,13 @@ def _split_mapping(inputs: Any) -> tuple[Any, Any]:
 
 def _batch(inputs: Any, labels: Any, sandbox: Sandbox) -> Batch:
     inputs = inputs.to_numpy() if hasattr(inputs, "iloc") else inputs
-    inputs = map_tensors(lambda array: Inputs.of(array, sandbox).args[0].cpu(), inputs, np.ndarray)
+    inputs = map_tensors(from_numpy, inputs, np.ndarray)
     labels = None if labels is None else as_array("labels", labels, least=0)[0]
     tensors = tensors_in(inputs)
     plain = tensors and tensors[0].numel() and not isinstance(inputs, PackedSequence)
     if plain and labels is not None and tensors[0].shape[:1] == labels.shape[:1]:
         return Batch(inputs, labels, len(labels))
-    parsed = Inputs.of(inputs, sandbox)
+    parsed = Inputs.viewed(inputs, sandbox)
     size = int(inputs.batch_sizes[0]) if isinstance(inputs, PackedSequence) else parsed.samples
     if labels is None or size == len(labels):
         return Batch(inputs, labels, size)

@@ -116,7 +116,7 @@ class Collector:
                 if (rows := by_sample(tensor, axis, chunk.size, [])) is not None:
                     columns.append(rows.cpu())
             # Inputs without an axis of samples, such as packed ones, all count as different.
-            numbers = torch.arange(chunk.size)[:, None] + float(sum(map(len, parts)))
+            numbers = torch.arange(chunk.size, device="cpu")[:, None] + float(sum(map(len, parts)))
             parts.append(narrow(torch.cat(columns, 1)) if columns else numbers)
         width = max(part.shape[1] for part in parts)
         return torch.cat([torch.nn.functional.pad(p, (0, width - p.shape[1])) for p in parts])
@@ -195,7 +195,7 @@ class Collector:
         paddings, first = inputs.paddings, inputs.data[0]
         if self._averages and not paddings and first.ndim > 1:
             places = first.shape[1 if len(first) == chunk.size else 0]
-            paddings = [Padding(torch.ones(chunk.size, places, dtype=torch.bool))]
+            paddings = [Padding(first.new_ones(chunk.size, places, dtype=torch.bool))]
 
         def on_return(call: Call, output: Any) -> Any:
             return take(call, output, chunk, paddings) if self._chosen(call) else None

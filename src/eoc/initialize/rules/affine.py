@@ -3,13 +3,16 @@
 import math
 from collections.abc import Callable
 
+import numpy as np
 import torch
 from torch import Tensor
 
 from eoc.initialize import matrices
 from eoc.initialize.layer import Layer
 from eoc.initialize.rules.unknown import start_by_rescaling
+from eoc.initialize.structure import DENSE
 from eoc.probe.graph import parameters_of
+from eoc.probe.operations import CONVOLUTIONS
 
 _LEAST_VALUES_TO_CENTRE, _LEAST_VARIANCE_TO_CENTRE = 8, 1e-6
 
@@ -39,7 +42,7 @@ def start_convolution(layer: Layer) -> None:
     if transposed:
         outputs, inputs = inputs * groups, outputs // groups
     # Under a stride, the centre tap alone would drop pixels or leave holes.
-    strided = bool((torch.as_tensor(layer.argument(3, "stride", 1)) > 1).any())
+    strided = np.max(layer.argument(3, "stride", 1)) > 1
     centred = layer.weights == "orthogonal" or (layer.goal.deep and not layer.goal.first)
 
     def draw() -> Tensor:
@@ -141,3 +144,6 @@ def _matrix(layer: Layer, like: Tensor, rows: int, columns: int, groups: int, un
         read = units // 2 if layer.goal.mirrored else units
         layer.frame = reached[:read] if reached.shape[1] < read else None
     return matrix
+
+
+RULES = dict.fromkeys(DENSE, start_dense) | dict.fromkeys(CONVOLUTIONS, start_convolution)

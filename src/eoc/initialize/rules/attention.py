@@ -6,6 +6,7 @@ import torch
 
 from eoc.initialize.layer import Layer, mean_square
 from eoc.initialize.matrices import with_unit_gain
+from eoc.probe.operations import ATTENTION
 
 
 def start_attention(layer: Layer) -> None:
@@ -32,3 +33,6 @@ def start_attention(layer: Layer) -> None:
     if out := layer.slot(layer.argument(11, "out_proj_weight")):
         out.assign(layer.draws.orthogonal(width, width, out.value)[0])
         layer.rescale(out, layer.run()[0], layer.target)
+
+
+RULES = {ATTENTION: start_attention}

@@ -3,6 +3,7 @@
 import math
 
 from eoc.initialize.layer import Layer
+from eoc.probe.operations import EMBEDDINGS
 
 
 def start_embedding(layer: Layer) -> None:
@@ -17,3 +18,6 @@ def start_embedding(layer: Layer) -> None:
     if padding is not None:
         table[padding] = 0
     slot.assign(table)
+
+
+RULES = dict.fromkeys(EMBEDDINGS, start_embedding)

@@ -33,3 +33,6 @@ def start_shift(layer: Layer) -> None:
             size = mean_square(signal, layer.inputs)
             scale = math.sqrt(_POSITION_SHARE * (size if 0 < size < math.inf else 1))
             slot.assign(scale * layer.draws.normal(parameter.shape, parameter))
+
+
+RULES = {"mul": start_gain, "add": start_shift}

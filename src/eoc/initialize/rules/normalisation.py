@@ -12,3 +12,6 @@ def start_normalisation(layer: Layer) -> None:
     position = _WEIGHT_AT[layer.op]
     layer.fill(layer.argument(position, "weight"), math.sqrt(layer.target))
     layer.fill(layer.argument(position + 1, "bias"), 0)
+
+
+RULES = dict.fromkeys(_WEIGHT_AT, start_normalisation)

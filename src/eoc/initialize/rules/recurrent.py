@@ -9,6 +9,7 @@ from torch import Tensor, nn
 from eoc.initialize.layer import Layer, mean_square
 from eoc.initialize.matrices import with_unit_gain
 from eoc.probe.nested import map_tensors
+from eoc.probe.operations import RECURRENCES
 
 _GATES = {"rnn_tanh": 1, "rnn_relu": 1, "gru": 3, "lstm": 4}
 _MOST_SHALLOW_LAYERS = 4
@@ -69,3 +70,6 @@ def _start_cell(
             slot.assign(
                 with_unit_gain(layer.draws.orthogonal(len(weight), weight.shape[1], weight)[0])
             )
+
+
+RULES = dict.fromkeys(RECURRENCES, start_recurrence)

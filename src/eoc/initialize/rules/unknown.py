@@ -5,6 +5,7 @@ import math
 from eoc.initialize.layer import Layer
 from eoc.probe.gradients import main_tensor
 from eoc.probe.nested import tensors_in
+from eoc.probe.operations import CUSTOM
 
 
 def start_by_rescaling(layer: Layer) -> None:
@@ -18,3 +19,8 @@ def start_by_rescaling(layer: Layer) -> None:
             slots.append(slot)
     if slots and (output := main_tensor(layer.run())) is not None:
         layer.rescale(slots[-1], output, layer.target)
+
+
+RULES = dict.fromkeys(
+    ("einsum", "bmm", "baddbmm", "bilinear", "tensordot", CUSTOM), start_by_rescaling
+)

@@ -9,7 +9,7 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from eoc.probe.maps.tape import Slot, Step, aten
+from eoc.probe.maps.tape import Slot, Step, aten, is_recording
 
 # Each activation in place, then its tangents in place.
 ACTIVATIONS: dict[Any, tuple[Any, Any]] = {
@@ -65,7 +65,11 @@ class _Dense(Layer):
 
     def _product(self, x: Tensor, bias: Tensor | None) -> Tensor:
         rows = x.shape[0]
-        if not self._suits_onednn or rows * self.weight.numel() < _LEAST_ONEDNN_PRODUCTS:
+        if (
+            not self._suits_onednn
+            or is_recording()
+            or rows * self.weight.numel() < _LEAST_ONEDNN_PRODUCTS
+        ):
             if self._columns is None:  # MKL is up to twice as fast on this layout.
                 self._columns = self.weight.t().contiguous() if x.is_cpu else self.weight.t()
             return x @ self._columns if bias is None else torch.addmm(bias, x, self._columns)

@@ -54,7 +54,7 @@ _ALONG_AXES = {"select", "slice", "unbind", "sum", "mean", "flip", "cumsum", "in
 _SPLITS = {"split", "unsafe_split", "split_with_sizes", "unsafe_split_with_sizes"}
 # Linear operations that treat the first axis as a batch.
 _PER_SAMPLE = {"avg_pool2d", "_adaptive_avg_pool2d", "pixel_shuffle", "pixel_unshuffle"}
-_OTHER_LINEAR = {"t", "transpose", "permute", "roll", "repeat", "index", "gather", "sum", "mean"}
+_OTHER_LINEAR = {"t", "transpose", "roll", "repeat", "index", "gather", "sum", "mean"}
 
 
 def rule_for(step: Step, moving: list[bool]) -> Rule | None:
@@ -89,6 +89,12 @@ def _rule_of_first_argument(step: Step) -> Rule:
         return lambda step, args, t, y: step.op(t[0], args[1], _shifted(args[2]))
     if name in _ALONG_AXES and len(step.args) > 1 and step.args[1] not in (None, []):
         return lambda step, args, t, y: step.op(t[0], _shifted(args[1]), *args[2:], **step.kwargs)
+    if name == "roll" and step.args[2]:
+        return lambda step, args, t, y: t[0].roll(args[1], _shifted(args[2]))
+    if name == "permute":
+        return lambda step, args, t, y: t[0].permute(0, *_shifted(args[1]))
+    if name in ("transpose", "t") and len(step.outputs[0].shape) > 1:
+        return lambda step, args, t, y: t[0].transpose(*_shifted(args[1:] or [0, 1]))
     if name in _PER_SAMPLE and len(step.outputs[0].shape) == 4:
         return lambda step, args, t, y: _folded(lambda rows: step.op(rows, *args[1:]), t[0])
     if name in _OTHER_LINEAR:

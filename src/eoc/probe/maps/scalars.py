@@ -1,29 +1,21 @@
-"""Unroll a small map and its Jacobian into straight-line scalar code.
-
-The replay of the map with tangents is itself recorded, so no derivative is written here. Each
-tensor becomes a tensor of node numbers, which torch's own operations then slice, join and reshape.
-"""
+"""Unroll a small map and its Jacobian into straight-line scalar code."""
 
 import functools
-import math
 import re
 from dataclasses import dataclass
 from typing import Any
 
 import torch
 from torch import Tensor
-from torch._decomp import decomposition_table
 
-from eoc.probe.maps.formulas import FORMULAS, MOVES, REDUCTIONS, SHAPE_ONLY
+from eoc.probe.maps.formulas import FORMULAS
+from eoc.probe.maps.lowering import Lowering
 from eoc.probe.maps.replay import Replay
-from eoc.probe.maps.tape import Slot, Step, Untraceable, record
-from eoc.probe.nested import map_tensors, tensors_in
+from eoc.probe.maps.tape import Untraceable
 
 # Numba takes seconds to compile more than this.
 _MOST_NODES = 2500
 ZERO, ONE = 0, 1
-_PRODUCTS = ("mm", "bmm", "addmm", "baddbmm")
-_KNOWN = {*FORMULAS, *MOVES, *REDUCTIONS, *SHAPE_ONLY, *_PRODUCTS, "pow", "clamp"}
 
 
 @dataclass(frozen=True)
@@ -43,31 +35,22 @@ def unroll(replay: Replay, x: Tensor, *given: Tensor) -> ScalarMap:
     """The first row's map in scalars, or `Untraceable`. The arguments are those it replays."""
     rows, size = x.shape
     basis = torch.eye(size, dtype=x.dtype, device=x.device)[:, None].expand(-1, rows, -1)
-    tape = record(lambda x, *u: replay.push(x, basis, *u), (x, *given), _decompositions())
-    graph = _Graph()
-    for slot, letter in zip(tape.inputs, "xu", strict=False):
-        row = [graph.node(f"{letter}{i}") for i in range(math.prod(slot.shape[1:]))]
-        graph.values[slot] = torch.tensor(row).view(slot.shape[1:]).expand(slot.shape)
-    for step in tape.steps:
-        graph.values.update(zip(step.outputs, tensors_in(graph.apply(step)), strict=True))
-    image, columns = (graph.numbers(output) for output in tape.outputs)
+    graph, references = _Graph(), []
+    for tensor, letter in zip((x, *given), "xu", strict=False):
+        row = [graph.node(f"{letter}{i}") for i in range(tensor[0].numel())]
+        references.append(_numbered(row, tensor.shape[1:]).expand(tensor.shape))
+    image, columns = graph.run(lambda x, *u: replay.push(x, basis, *u), (x, *given), references)
     return graph.program(image[0].tolist(), columns[:, 0].T.tolist())
 
 
-@functools.cache
-def _decompositions() -> dict[Any, Any]:
-    table: dict[Any, Any] = decomposition_table
-    return {
-        op: rule
-        for op, rule in table.items()
-        if op.__name__.partition(".")[0].rstrip("_") not in _KNOWN and op.namespace == "aten"
-    }
+def _numbered(nodes: list[int], shape: torch.Size) -> Tensor:
+    return torch.tensor(nodes, device="cpu").view(shape)
 
 
-class _Graph:
+class _Graph(Lowering):
     def __init__(self) -> None:
+        super().__init__()
         self.nodes: list[tuple[str, tuple[int, ...]]] = [("0.0", ()), ("1.0", ())]
-        self.values: dict[Slot, Tensor] = {}
         self.constants: list[float] = []
         self._known: dict[Any, int] = {0.0: ZERO, 1.0: ONE}
 
@@ -87,92 +70,22 @@ class _Graph:
             self.nodes.append((formula, operands))
         return self._known[formula, operands]
 
-    def constant(self, value: float) -> int:
+    def constant(self, values: Tensor) -> Tensor:
+        return _numbered([*map(self._constant, values.flatten().tolist())], values.shape)
+
+    def _constant(self, value: float) -> int:
         if value not in self._known:
             self._known[value] = self.node(f"c{len(self.constants)}")
             self.constants.append(float(value))
         return self._known[value]
 
-    def numbers(self, value: Any) -> Tensor:
-        """The node numbers of a slot, a constant tensor or a number."""
-        if isinstance(value, Slot):
-            return self.values[value]
-        if not isinstance(value, Tensor):
-            return torch.tensor(self.constant(value))
-        return torch.tensor([self.constant(v) for v in value.flatten().tolist()]).view(value.shape)
-
     def each(self, formula: str, *operands: Tensor) -> Tensor:
         operands = torch.broadcast_tensors(*operands)
         columns = zip(*(operand.flatten().tolist() for operand in operands), strict=True)
-        return torch.tensor([self.node(formula, *row) for row in columns]).view(operands[0].shape)
+        return _numbered([self.node(formula, *row) for row in columns], operands[0].shape)
 
     def fold(self, formula: str, terms: Tensor) -> Tensor:
-        """Combine along the last axis."""
         return functools.reduce(lambda a, b: self.each(formula, a, b), terms.unbind(-1))
-
-    def apply(self, step: Step) -> Any:
-        name, args, result = step.name, step.args, step.outputs[0]
-        exact = result.dtype == torch.bool or result.dtype.is_floating_point
-        if name in SHAPE_ONLY:
-            return self.numbers(SHAPE_ONLY[name]).expand(result.shape)
-        if result.dtype.is_complex or step.kwargs.get("rounding_mode"):
-            raise Untraceable(f"it calls {step.op} in a way that has no scalar form")
-        if name in ("_to_copy", "cast") and not result.dtype.is_floating_point:
-            formula = "1.0 if {0} != 0 else 0.0" if exact else FORMULAS["trunc"]
-            return self.each(formula, self.numbers(args[0])).expand(result.shape)
-        if name in MOVES:
-            return self._move(step)
-        if name in REDUCTIONS:
-            return self._reduce(step)
-        if name in _PRODUCTS and not step.kwargs:
-            left, right = map(self.numbers, args[-2:])
-            terms = self.each(FORMULAS["mul"], left[..., None, :], right.mT[..., None, :, :])
-            total = self.fold(FORMULAS["add"], terms)
-            bias = self.numbers(args[0] if len(args) == 3 else 0)
-            return self.each(FORMULAS["add"], total, bias)
-        return self._elementwise(step)
-
-    def _elementwise(self, step: Step) -> Tensor:
-        name, args = step.name, list(step.args)
-        if name == "pow":  # Whole powers become multiplications.
-            whole = isinstance(args[1], int | float) and args[1] in range(9)
-            formula = " * ".join(["{0}"] * int(args.pop())) or "1.0" if whole else "{0} ** {1}"
-        elif name == "clamp":
-            bounds = zip(args[1:], (-math.inf, math.inf), strict=True)
-            args[1:] = [widest if bound is None else bound for bound, widest in bounds]
-            formula = FORMULAS["hardtanh"]
-        elif name in FORMULAS and not step.kwargs.keys() - {"alpha"}:
-            formula = FORMULAS[name]
-        else:
-            raise Untraceable(f"it calls {step.op}, which has no scalar form")
-        operands = [self.numbers(arg) for arg in args]
-        if name in ("add", "sub", "rsub"):
-            alpha = operands.pop() if len(args) == 3 else self.numbers(step.kwargs.get("alpha", 1))
-            scaled = int(name != "rsub")
-            operands[scaled] = self.each(FORMULAS["mul"], operands[scaled], alpha)
-        return self.each(formula, *operands)
-
-    def _move(self, step: Step) -> Any:
-        places, shape = MOVES[step.name], step.outputs[0].shape
-        if places is None:
-            source = self.numbers(step.args[0])
-            return (
-                source.reshape(shape) if source.numel() == shape.numel() else source.expand(shape)
-            )
-        args = [
-            map_tensors(self.numbers, arg, Slot | Tensor) if place in places else arg
-            for place, arg in enumerate(step.args)
-        ]
-        return step.op(*args, **step.kwargs)
-
-    def _reduce(self, step: Step) -> Tensor:
-        terms = self.numbers(step.args[0])
-        axes = step.args[1] if len(step.args) > 1 and step.args[1] else range(terms.ndim)
-        terms = terms.movedim(list(axes), list(range(-len(axes), 0))).flatten(-len(axes))
-        total = self.fold(FORMULAS[REDUCTIONS[step.name]], terms)
-        if step.name == "mean":
-            total = self.each(FORMULAS["div"], total, self.numbers(terms.shape[-1]))
-        return total.view(step.outputs[0].shape)
 
     def program(self, image: list[int], jacobian: list[list[int]]) -> ScalarMap:
         needed = {*image, *(entry for row in jacobian for entry in row)}

@@ -9,14 +9,15 @@ import torch
 from torch import Tensor
 
 from eoc.core.errors import EocError
+from eoc.probe.inputs import from_numpy
 
 
 def as_real_tensor(name: str, value: Any) -> Tensor:
     """Check numbers that a user passed. The result may share their memory, so never write to it."""
     if not isinstance(value, Tensor):
         try:
-            value = torch.from_numpy(np.array(value))
-        except (TypeError, ValueError, RuntimeError) as error:
+            value = from_numpy(np.asarray(value))
+        except (EocError, TypeError, ValueError, RuntimeError) as error:
             kind = type(value).__name__
             raise EocError(f"{name} must be a tensor or an array, not {kind}.") from error
     if value.is_complex():

@@ -5,6 +5,7 @@ from contextlib import contextmanager
 from itertools import product
 from typing import Any
 
+import numpy as np
 import torch
 from torch import Tensor
 from torch.nn.attention import SDPBackend, sdpa_kernel
@@ -86,7 +87,7 @@ class System:
     def sample(self, count: int) -> Tensor:
         """Orbits spread evenly over the batch; all of them if f cannot take fewer."""
         count = min(count, self.orbits) if self.separable else self.orbits
-        return torch.linspace(0, self.orbits - 1, count, dtype=torch.float64).round().long()
+        return torch.from_numpy(np.linspace(0, self.orbits - 1, count).round().astype(np.int64))
 
     def __call__(self, x: Tensor, *given: Tensor) -> Tensor:
         """One step of the user's own code."""
@@ -103,6 +104,12 @@ class System:
                 function = self if self.dtype == torch.float64 else widened(self, torch.float64)
                 self._steppers[len(rows)] = Differences(function, x, tuple(given), str(obstacle))
         return self._steppers[len(rows)]
+
+    def cost(self) -> tuple[float, float]:
+        """The multiplications in one step of one orbit, and the elements that it holds at once."""
+        rows = self.sample(2)
+        stepper = self.stepper(rows)
+        return max(stepper.work / len(rows), 1), stepper.footprint / len(rows)
 
     def _flat(self, x: Tensor, *given: Tensor) -> Tensor:
         state, given = self.layout.unpack(x.clone()), tuple(value.clone() for value in given)

@@ -89,7 +89,9 @@ class _Memory:
         """Where each element of `view` lies in `content`."""
         shape = self.geometry[0]
         cells = torch.zeros(_capacity(view), dtype=torch.long, device=view.device)
-        cells.as_strided(*self.geometry).copy_(torch.arange(shape.numel()).view(shape))
+        cells.as_strided(*self.geometry).copy_(
+            torch.arange(shape.numel(), device=view.device).view(shape)
+        )
         return cells.as_strided(*_geometry(view)).clone()
 
 
@@ -229,6 +231,11 @@ class _ReadWatch(TorchFunctionMode):
         if any(map(self.recorder.depends, tensors_in(args if func in _READERS else lists))):
             self.recorder.obstacle = "it reads the state's values in Python"
         return func(*args, **(kwargs or {}))
+
+
+def is_recording() -> bool:
+    """Whether a tape is being made, which takes only torch's plain operations."""
+    return torch._C._len_torch_dispatch_stack() > 0
 
 
 def record(

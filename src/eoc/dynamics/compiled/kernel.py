@@ -5,22 +5,18 @@ can run them in vector registers. Stretches are multiplied up and their binary e
 which leaves one logarithm a block.
 """
 
-import contextlib
 import functools
-import hashlib
 import math
-import os
 from collections.abc import Callable, Iterable
-from pathlib import Path
-from typing import Any
 
 import numpy as np
 
+from eoc.dynamics.compiled.sources import define
 from eoc.dynamics.record import PULL_BACK
 from eoc.probe.maps.scalars import ScalarMap
 
 _TEMPLATE = """
-def NAME(first, last, x, v, c, u, driven, lengths, tail_from, bounds, pulled, sums, sizes, tail):
+def NAME(c, first, last, x, v, u, driven, lengths, tail_from, bounds, pulled, sums, sizes, tail):
     {constants}
     w = np.empty({rows} * {lanes})
     for tile in range(first, last, {lanes}):
@@ -176,24 +172,6 @@ def compile_kernel(source: str) -> Callable[..., None]:
     """Compile it, through Numba's cache where the user's cache folder can be written."""
     import numba
 
-    name = "kernel_" + hashlib.sha256(source.encode()).hexdigest()[:24]
-    source = source.replace("NAME", name)
-    file = _saved(name, source)
-    namespace: dict[str, Any] = {"np": np, "math": math, "__name__": __name__}
-    exec(compile(source, file or "<eoc kernel>", "exec"), namespace)
+    function, cached = define(source, {"np": np, "math": math})
     options = {"nogil": True, "error_model": "numpy", "fastmath": {"contract"}}
-    return numba.njit(cache=file is not None, **options)(namespace[name])
-
-
-def _saved(name: str, source: str) -> str | None:
-    """Numba caches only functions that have a file."""
-    with contextlib.suppress(OSError, RuntimeError):
-        folder = (
-            Path(os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache") / "eoc" / "kernels"
-        )
-        folder.mkdir(parents=True, exist_ok=True)
-        file = folder / f"{name}.py"
-        if not file.exists():
-            file.write_text(source)
-        return str(file) if os.access(folder, os.W_OK) else None
-    return None
+    return numba.njit(cache=cached, **options)(function)
