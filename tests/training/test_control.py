@@ -82,6 +82,29 @@ def test_an_edge_out_of_reach_is_reported_once_and_winds_nothing_up():
     assert (control.out_of_reach, control.weight_decay) == (False, 0)
 
 
+def test_an_edge_out_of_reach_gets_the_users_own_decay_back_by_default():
+    line = Line(5.0)
+    optimizer = optim.AdamW(line.parameters(), weight_decay=0.02)
+    control = eoc.EdgeControl(optimizer, line, torch.randn(4, 4), every=250)
+    with pytest.warns(TrainingWarning, match="goes back to your 0.02"):
+        [control.step() for _ in range(4000)]
+    assert max(row["weight_decay"] for row in control.history) == 1
+    assert (control.out_of_reach, control.weight_decay) == (True, 0.02)
+    line.set(0.999)
+    [control.step() for _ in range(250)]
+    assert not control.out_of_reach
+    assert 0.015 < control.weight_decay < 0.02
+
+
+def test_a_state_from_before_the_own_decay_was_kept_still_loads():
+    line = Line(1.1)
+    control = eoc.EdgeControl(optim.AdamW(line.parameters()), line, torch.randn(4, 4))
+    counters = {"steps": 7, "peak_rate": 1e-3, "shrinkage": 2e-4, "integral": 1e-4, "elapsed": 6.0}
+    lists = {"history": [], "failures": [], "groups": [0], "states": [torch.ones(4, 4)]}
+    control.load_state_dict(counters | lists | {"readings_at_bound": 0})
+    assert control.weight_decay == pytest.approx(0.2)
+
+
 def test_a_failure_holds_the_decay():
     logistic = Logistic(3.9)
     optimizer = optim.AdamW(Line(1.0).parameters())

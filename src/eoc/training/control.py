@@ -48,7 +48,8 @@ class EdgeControl:
         groups: the parameter groups to steer, or their indices. By default those that have decay,
             or all if none has. They all get one value.
         every: optimiser steps between measurements.
-        max_decay: by default the decay that shrinks weights by 0.1% a step, and at most 1.
+        max_decay: by default the decay that shrinks weights by 0.1% a step, and at most 1; if
+            that does not reach the edge, the optimiser gets its own decay back.
         decoupled: vouch that an optimiser from another library has decoupled decay.
         process_group: the ranks that train one model, by default all. They get the same decay.
         seed: for the tangents.
@@ -109,6 +110,7 @@ class EdgeControl:
         self._shrinkage = self._integral = self._bounded(self._decay.value * self._peak_rate)
         self._elapsed = 0.0
         self._readings_at_bound = 0
+        self._own_decay = self._decay.value
 
     @property
     def weight_decay(self) -> float:
@@ -117,7 +119,7 @@ class EdgeControl:
 
     @property
     def out_of_reach(self) -> bool:
-        """Whether the operator has stayed past the edge for long, with the decay at its bound."""
+        """Whether the operator has stayed past the edge for long, despite the most decay."""
         return self._readings_at_bound >= _READINGS_AT_THE_BOUND
 
     def step(self) -> None:
@@ -156,6 +158,8 @@ class EdgeControl:
 
     def load_state_dict(self, state: Mapping[str, Any]) -> None:
         """Go on from `state_dict()`, before or after the optimiser's own state is loaded."""
+        # The first released form of the state did not keep the optimiser's own decay.
+        state = {"own_decay": 0.0, **state} if isinstance(state, Mapping) else state
         require_state(self, state)
         source = self._source
         if isinstance(source, Loop) and state["states"]:
@@ -185,6 +189,8 @@ class EdgeControl:
         response = max(_RESPONSE_STEPS, 2 * self._every)
         error = math.copysign(min(abs(exponent), _LARGEST_ERROR), exponent)
         push = error / (response * min(max(self._steered_layers(), 1), _MOST_LAYERS))
+        if self._has_given_up() and error <= 0:
+            self._integral = self._own_decay * self._peak_rate
         # Four response times make the loop critically damped.
         self._integral = self._bounded(self._integral + push * self._elapsed / (4 * response))
         self._shrinkage = self._bounded(self._integral + push)
@@ -192,15 +198,24 @@ class EdgeControl:
         at_bound = error > 0 and self._shrinkage == self._bounded(math.inf)
         self._readings_at_bound = (self._readings_at_bound + 1) * at_bound
         if self._readings_at_bound == _READINGS_AT_THE_BOUND:
+            outcome = (
+                f"It goes back to your {self._own_decay:.3g} until the operator is ordered again."
+                if self._has_given_up()
+                else "It stays there, as max_decay allows."
+            )
             warn(
                 f"The edge is out of reach at step {self._steps}: the exponent is {exponent:.3g} "
-                f"with the weight decay at its bound of {self._shrinkage / self._peak_rate:.3g}, "
-                "where it stays. So much decay can cost accuracy: lower max_decay, or train "
-                "without the control."
+                f"with the weight decay at its bound of {self._shrinkage / self._peak_rate:.3g}. "
+                f"{outcome}"
             )
 
+    def _has_given_up(self) -> bool:
+        """The default bound costs accuracy, which only reaching the edge would repay."""
+        return self.out_of_reach and self._max_decay is None
+
     def _apply(self) -> None:
-        self._decay.set(min(self._shrinkage / self._peak_rate, self._max_decay or math.inf))
+        steered = min(self._shrinkage / self._peak_rate, self._max_decay or math.inf)
+        self._decay.set(self._own_decay if self._has_given_up() else steered)
 
     def _bounded(self, shrinkage: float) -> float:
         most = _MOST_SHRINKAGE if self._max_decay is None else self._max_decay * self._peak_rate
@@ -214,4 +229,12 @@ class EdgeControl:
         return sum(weight.ndim > 1 for weight in steered) or int(bool(steered))
 
 
-_COUNTERS = ("steps", "peak_rate", "shrinkage", "integral", "elapsed", "readings_at_bound")
+_COUNTERS = (
+    "steps",
+    "peak_rate",
+    "shrinkage",
+    "integral",
+    "elapsed",
+    "readings_at_bound",
+    "own_decay",
+)
