@@ -13,7 +13,7 @@ from torch.nn import functional
 
 import eoc
 from eoc.depth import meter, singular_values
-from tests.models import Tagger, Wrapped, mlp, sentences
+from tests.models import OpaqueTanh, Tagger, Wrapped, mlp, sentences
 
 
 def row(diagnosis, name):
@@ -165,3 +165,18 @@ def test_a_spectrum_leaves_out_padding_and_refuses_huge_jacobians():
     assert np.isfinite(values).sum(1).tolist() == [3 * 32, 4 * 32]
     with pytest.raises(eoc.EocError, match="limit"):
         singular_values(nn.Conv2d(3, 3, 1), torch.randn(1, 3, 64, 64))
+
+
+@pytest.mark.parametrize("mixes", [None, "BatchNorm", "own mean"])
+@pytest.mark.parametrize("activation", [torch.tanh, OpaqueTanh.apply])
+def test_samples_share_backward_passes_only_where_they_do_not_mix(mixes, activation):
+    def wiring(self, x):
+        x = self.norm(self.first(x))
+        return self.last(activation(x - x.mean(0) if mixes == "own mean" else x))
+
+    norm = nn.BatchNorm1d(7) if mixes == "BatchNorm" else nn.Identity()
+    model = Wrapped(wiring, first=nn.Linear(5, 7), norm=norm, last=nn.Linear(7, 3))
+    x = torch.randn(4, 5)
+    whole = torch.autograd.functional.jacobian(model, x).double()
+    wanted = torch.linalg.svdvals(whole.diagonal(dim1=0, dim2=2).permute(2, 0, 1))
+    np.testing.assert_allclose(eoc.depth.singular_values(model, x).values, wanted, atol=1e-6)

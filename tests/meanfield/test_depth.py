@@ -9,6 +9,7 @@ from scipy import optimize, stats
 
 from eoc import EocError
 from eoc.meanfield import (
+    as_activation,
     correlation_map,
     critical_point,
     depth_scales,
@@ -18,6 +19,8 @@ from eoc.meanfield import (
     solve,
     variance_map,
 )
+from eoc.meanfield.correlation import _by_quadrature
+from eoc.meanfield.series import Series
 
 CORRELATIONS = np.array([-1, -0.999, -0.4, 0, 0.3, 0.99, 1 - 1e-8, 1])
 
@@ -143,3 +146,17 @@ def test_results_print_serialise_and_draw(make):
 def test_bad_input_names_its_cause(call, cause):
     with pytest.raises(EocError, match=cause):
         call()
+
+
+@pytest.mark.parametrize("name", ["tanh", "gelu", "sigmoid", "sin", "softsign", "hardtanh"])
+def test_the_series_agrees_with_quadrature_wherever_it_claims_to(name):
+    phi, q = as_activation(name), np.array([1e-3, 0.3, 2.0, 9.0, 400.0])
+    series, claimed = Series(phi, q, phi.moments(q).gain), 0
+    for gap in (1e-7, 1e-3, 0.05, 0.6, 1.7, 2.0):
+        *found, accurate = series(np.full(len(q), 1 - gap), np.arange(len(q)))
+        for i in np.flatnonzero(accurate):
+            wanted = _by_quadrature(phi, q[i], gap)
+            assert [found[0][i], found[1][i]] == pytest.approx(wanted, rel=1e-8, abs=1e-10)
+        claimed += accurate.sum()
+    assert claimed < 30
+    assert claimed >= 12 or name in ("softsign", "hardtanh")

@@ -32,10 +32,10 @@ def numbers(table):
 
 
 CASES = {
-    "stability": (stability, DYNAMICS, 500),
+    "stability": (stability, DYNAMICS, 2000),
     "spectrum": (lambda m, x: eoc.lyapunov_spectrum(m, x[:7], 3, steps=30).value, DYNAMICS, 700),
     "norm": (lambda m, x: eoc.dynamics.jacobian_norm(m, x[:7]).value, DYNAMICS, 500),
-    "sweep": (sweep, ["dynamics.sweep._ORBITS_AT_ONCE"], 7),
+    "sweep": (sweep, ["dynamics.sweep._ORBITS_AT_ONCE", "dynamics.phases._ORBITS_AT_ONCE"], 7),
     "fixed point": (
         lambda m, x: eoc.dynamics.fixed_point(m, x).spectral_radius,
         ["dynamics.equilibrium._ELEMENTS_AT_ONCE"],
@@ -93,3 +93,18 @@ def test_chunk_size_changes_nothing(name, monkeypatch):
     for limit in limits:
         monkeypatch.setattr(f"eoc.{limit}", small)
     np.testing.assert_allclose(run(), whole, rtol=1e-5, atol=1e-7)
+
+
+@pytest.mark.parametrize(
+    "call",
+    [
+        lambda: eoc.stability(torch.sin, torch.ones(600_000, 5), steps=10),
+        lambda: eoc.stability(torch.sin, torch.ones(600_000, 5), orbits=600_000),
+        lambda: eoc.lyapunov_spectrum(torch.sin, torch.ones(3_000_000)),
+        lambda: eoc.bifurcation(maps.logistic, [0.3], np.linspace(3, 4, 2_000_001)),
+        lambda: eoc.dynamics.poincare(torch.sin, [0.3], points=10**8),
+    ],
+)
+def test_what_no_chunks_can_hold_is_refused_with_its_limit(call):
+    with pytest.raises(eoc.EocError, match=r"(limit is|at most) [\d,]+"):
+        call()

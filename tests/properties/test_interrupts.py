@@ -1,6 +1,7 @@
 """No call changes the model, torch's switches or a random state, wherever Ctrl-C finds it."""
 
 import contextlib
+import gc
 import signal
 import sys
 
@@ -20,11 +21,14 @@ def traced(work, on_call):
     def trace(frame, _event, _argument):
         on_call(frame)
 
+    # Python drops an exception that is raised while it collects garbage.
+    gc.disable()
     sys.settrace(trace)
     try:
         work()
     finally:
         sys.settrace(None)
+        gc.enable()
 
 
 def delicate_moments(work):

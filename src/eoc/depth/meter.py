@@ -86,6 +86,9 @@ class Meter:
     def finish(self) -> None:
         """Fill in every reading. This is the only wait for the device."""
         self._flush()
+        self._fill()
+
+    def _fill(self) -> None:
         arrays = iter(on_host([sums for _, reduced in self._reduced for sums in reduced.values()]))
         for readings, reduced in self._reduced:
             with np.errstate(all="ignore"):
@@ -142,6 +145,8 @@ class Meter:
             peaks = values.amax(others)
             reduced["dead"] = (peaks <= _DEAD_BELOW * peaks.amax(1, True).abs()).float().mean(1)
         self._reduced.append((readings, reduced))
+        if values.is_cpu:  # Small tensors that are kept would split the heap between large ones.
+            self._fill()
 
 
 def on_host(tensors: list[Tensor]) -> list[np.ndarray]:

@@ -28,6 +28,7 @@ _RESOLUTION = 0.005
 # chaos imitates a cycle far more closely.
 _CLOSE, _CLOSE_IN_FEW_DIMENSIONS = 1e-4, 1e-6
 _SHORT_LAGS = 16
+_ORBITS_AT_ONCE = 2048
 
 
 @dataclass(frozen=True)
@@ -61,14 +62,20 @@ def classify(record: Record, fates: Fates, groups: int, driven: bool) -> tuple[n
         late = growth.mean(0.75)
         _name_cycles(record, fates, np.maximum(rate, late), error, phase, period)
         flat = np.abs(rate) <= np.minimum(3 * error, min(_BOUNDED_NATS / steps, _RESOLUTION))
-        suspects = np.flatnonzero((phase == UNDECIDED) & flat & ~swelling)
-        phase[suspects[_winds_evenly(record.tail[:, suspects], steps)]] = QUASIPERIODIC
+        for suspects in _in_parts((phase == UNDECIDED) & flat & ~swelling):
+            phase[suspects[_winds_evenly(record.tail[:, suspects], steps)]] = QUASIPERIODIC
 
     wandering = (phase == UNDECIDED) & ~swelling & np.isfinite(rate)
     phase[wandering & _stretches(rate, error, steps)] = CHAOTIC
     if len(phase) > groups:
         phase[_like_a_chaotic_crowd(growth, error, wandering.reshape(groups, -1), steps)] = CHAOTIC
     return phase.reshape(groups, -1), period.reshape(groups, -1)
+
+
+def _in_parts(chosen: np.ndarray) -> list[np.ndarray]:
+    """The numbers of the chosen orbits, so few at a time that copies of their tails stay small."""
+    numbers = np.flatnonzero(chosen)
+    return [numbers[at : at + _ORBITS_AT_ONCE] for at in range(0, len(numbers), _ORBITS_AT_ONCE)]
 
 
 def _like_a_chaotic_crowd(
@@ -130,16 +137,16 @@ def _name_cycles(
     few = tail.shape[2] < SKETCH_SIZE and fates.epsilon < 1e-10
     reach = scale * (_CLOSE_IN_FEW_DIMENSIONS if few else _CLOSE)
     unnamed, repelled = phase == UNDECIDED, rate > 3 * error
-    suspects = np.flatnonzero(unnamed & repelled)
-    phase[suspects[_gaps(tail.take(suspects, axis=1)).min(0) == 0]] = UNCOUNTED
+    for suspects in _in_parts(unnamed & repelled):
+        phase[suspects[_gaps(tail.take(suspects, axis=1)).min(0) == 0]] = UNCOUNTED
 
     # Most cycles are short and have closed to within rounding, which a few lags show.
     short = tail[-_SHORT_LAGS - 1 :]
     exact = _gaps(short).min(0) <= 16 * fates.epsilon * size
     for chosen, states in ((exact, short), (~exact, tail)):
-        at = np.flatnonzero(chosen & unnamed & ~repelled)
-        gaps = _gaps(states.take(at, axis=1))
-        period[at] = _periods(gaps, rate[at], size[at], reach[at], fates.epsilon)
+        for at in _in_parts(chosen & unnamed & ~repelled):
+            gaps = _gaps(states.take(at, axis=1))
+            period[at] = _periods(gaps, rate[at], size[at], reach[at], fates.epsilon)
     period[unnamed & (size < 1e-14 * scale) & (rate < 0)] = 1
     phase[period > 0] = np.where(period[period > 0] == 1, FIXED, PERIODIC)
 
@@ -177,7 +184,7 @@ def _gaps(tail: np.ndarray) -> np.ndarray:
 
 def _winds_evenly(tail: np.ndarray, steps: int) -> np.ndarray:
     """Which orbits have gone round many times, at a steady amplitude, without nearly closing."""
-    if steps < 1 / _RESOLUTION or tail.shape[1] == 0:
+    if steps < 1 / _RESOLUTION:
         return np.zeros(tail.shape[1], bool)
     gaps = _gaps(tail)
     width = gaps.max(0)

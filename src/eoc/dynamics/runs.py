@@ -21,6 +21,7 @@ MOST_STEPS = 10**10
 _FEW_BLOCKS, _MANY_BLOCKS = 8, 16
 _ELEMENTS_AT_ONCE = 2**24
 _TAIL_ELEMENTS = 2**18
+_MOST_WATCHED = 2_500_000
 _SHORTEST_TAIL, _LONGEST_TAIL = 128, 4096
 
 
@@ -141,8 +142,19 @@ def batches_of(system: System, rows: Tensor, k: int) -> list[Tensor]:
     """Split orbits so that each batch, with k tangents, fits in a fixed amount of memory."""
     if not system.separable:
         return [rows]
-    most = max(1, int(_ELEMENTS_AT_ONCE / ((1 + k) * system.cost()[1])))
+    each = (1 + k) * system.cost()[1] + _SHORTEST_TAIL * min(system.size, SKETCH_SIZE)
+    most = max(1, int(_ELEMENTS_AT_ONCE / each))
     return list(rows.tensor_split(-(-len(rows) // most)))
+
+
+def require_few_enough(system: System, orbits: int) -> None:
+    """Naming the phases takes every orbit's last states at once."""
+    most = _MOST_WATCHED // min(system.size, SKETCH_SIZE)
+    if orbits > most:
+        raise EocError(
+            f"{orbits:,} orbits are too many to follow together; the limit is {most:,}. Pass fewer "
+            "rows of x0, and more steps for a smaller error."
+        )
 
 
 def resolve_steps(system: System, steps: Any, burn_in: Any) -> tuple[int, int]:

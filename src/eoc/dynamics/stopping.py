@@ -12,14 +12,14 @@ from eoc.core.progress import progress
 from eoc.core.seeds import numpy_generator
 from eoc.dynamics.phases import UNDECIDED
 from eoc.dynamics.record import Orbits
-from eoc.dynamics.runs import Outcome, Run, batches_of
+from eoc.dynamics.runs import Outcome, Run, batches_of, require_few_enough
 from eoc.dynamics.verdicts import Verdict, judge
 from eoc.probe.maps.system import System
 
 NORM_PRECISION = 0.014
 _SMALL_STATE = 256
 _MULTIPLICATIONS_A_STEP = 2_600_000
-_FEWEST_ORBITS = 3
+_FEWEST_ORBITS, _MOST_JOINING = 3, 100_000
 _MOST_UNDECIDED = 0.25
 
 Finish = Callable[[Run], None]
@@ -35,6 +35,7 @@ def run_for(
     finish: Finish | None = None,
 ) -> Outcome:
     """Follow these orbits for a fixed time. With `finish`, sample the Jacobian norm too."""
+    require_few_enough(system, len(rows))
     batches = batches_of(system, rows, k)
     every = None if finish is None else _norm_spacing(system, steps)
     outcomes = []
@@ -81,7 +82,9 @@ class UntilPrecise:
 
     def __call__(self, rows: Tensor, take_all: bool) -> tuple[Outcome, Verdict]:
         system = self.system
+        require_few_enough(system, len(rows) if take_all else 0)
         count = max(int(_MULTIPLICATIONS_A_STEP / system.cost()[0]), _FEWEST_ORBITS)
+        rows = rows if take_all or not system.separable else rows[:_MOST_JOINING]
         first = batches_of(system, rows[:count] if system.separable else rows, 1)[0]
         small = system.size <= _SMALL_STATE
         most = self.max_steps or (20_000 if small else 2_000)

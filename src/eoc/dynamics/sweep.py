@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 import torch
 
-from eoc.core.errors import EocError
+from eoc.core.errors import EocError, require_int
 from eoc.core.estimate import Estimate
 from eoc.core.progress import progress
 from eoc.core.result import Result, record
@@ -25,6 +25,7 @@ if TYPE_CHECKING:
     from matplotlib.axes import Axes
 
 _ORBITS_AT_ONCE = 8192
+_MOST_VALUES = 2_000_000
 _POINTS_A_VALUE = 256
 _MOST_BANDS_SHOWN = 8
 
@@ -107,6 +108,7 @@ def bifurcation(
     values = as_real_tensor("params", params)
     if values.ndim != 1:
         raise EocError(f"params must have shape (P,), not {tuple(values.shape)}.")
+    require_int("The number of params", len(values), maximum=_MOST_VALUES)
     if steps is None:
         raise EocError("A sweep runs for a fixed time. Pass steps, such as 10_000.")
     parts = []

@@ -18,7 +18,7 @@ def define(
     name = "kernel_" + hashlib.sha256((__name__ + source + depends_on).encode()).hexdigest()[:24]
     source = source.replace("NAME", name)
     file = _saved(name, source)
-    namespace = names | {"__name__": __name__}
+    namespace: dict[str, Any] = names | {"__name__": __name__}
     exec(compile(source, file or "<eoc kernel>", "exec"), namespace)
     return namespace[name], file is not None
 
