@@ -11,6 +11,7 @@ from eoc.cli import main
 from eoc.experiments import Resources, sweep
 from eoc.experiments.learning.user_code import gather
 from eoc.experiments.sweeps.file import read_grid
+from eoc.experiments.sweeps.running import as_csv
 
 GRID = """
 data = "mnist"
@@ -34,10 +35,20 @@ def test_every_list_is_an_axis(tmp_path):
     assert (grid[-1].arguments, grid[-1].init.q_star) == ({"depth": 3, "width": 8}, 0.5)
 
 
-@pytest.mark.parametrize("encoding", ["utf-8", "utf-8-sig", "utf-16"])
+@pytest.mark.parametrize("encoding", ["utf-8", "utf-8-sig"])
 def test_crlf_and_a_byte_order_mark_change_nothing(tmp_path, encoding):
     clean = read_grid(written(tmp_path, GRID))
     assert read_grid(written(tmp_path, GRID.replace("\n", "\r\n").encode(encoding))) == clean
+
+
+def test_another_encoding_is_named(tmp_path):
+    with pytest.raises(EocError, match="Save it as UTF-8"):
+        read_grid(written(tmp_path, GRID.encode("utf-16")))
+
+
+def test_a_spreadsheet_reads_no_argument_as_a_formula():
+    table = [{"job": "000", "architecture.name": "=1+1", "loss": "-inf", "shift": -1}]
+    assert as_csv(table).splitlines()[1] == "000,'=1+1,-inf,-1"
 
 
 @pytest.mark.parametrize(

@@ -37,11 +37,7 @@ def read_grid(path: Path) -> list[Training]:
 
 def _text(path: Path) -> str:
     try:
-        content = path.read_bytes()
-        # Windows editors and shells write both kinds of byte-order mark.
-        return content.decode(
-            "utf-16" if content[:2] in (b"\xff\xfe", b"\xfe\xff") else "utf-8-sig"
-        )
+        return path.read_text("utf-8-sig")
     except OSError as error:
         raise EocError(f"{error.strerror}. Name a TOML file.") from error
     except UnicodeDecodeError as error:

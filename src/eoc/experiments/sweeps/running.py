@@ -28,8 +28,6 @@ def sweep(
 
     A job that fails is listed in the result's `failures`, and the next call tries it again.
     """
-    import pandas as pd
-
     path = Path(file).expanduser()
     jobs = _jobs(read_grid(path), path.parent)
     varied = _varied(jobs)
@@ -37,9 +35,21 @@ def sweep(
         table = [_line(job.name, varied[job.name], finished.rows.get(job.name)) for job in jobs]
         folder = finished.folder.path
         save_figures(folder, draw_curves(finished.rows, varied))
-        files.write_bytes(folder / "results.csv", pd.DataFrame(table).to_csv(index=False).encode())
+        files.write_bytes(folder / "results.csv", as_csv(table).encode())
         files.write_json(folder / files.RESULTS, {"jobs": table})
         return read_run(folder)
+
+
+def as_csv(table: list[dict[str, Any]]) -> str:
+    """The table, with a quote before any text that a spreadsheet would run as a formula."""
+    import pandas as pd
+
+    def inert(value: Any) -> Any:
+        is_formula = isinstance(value, str) and value != "-inf" and value.startswith(tuple("=+-@"))
+        return f"'{value}" if is_formula else value
+
+    rows = [{key: inert(value) for key, value in line.items()} for line in table]
+    return pd.DataFrame(rows).to_csv(index=False)
 
 
 def _jobs(grid: list[Training], folder: Path) -> list[Job]:
