@@ -34,6 +34,10 @@ class Tokens(nn.Module):
         return self.head(hidden if scale is None else hidden * scale)
 
 
+class Reader(nn.Embedding):
+    def forward(self, ids, state):
+        return 0.5 * state + super().forward(ids)
+
 def logistic(x):
     return 3.2 * x * (1 - x)
 """

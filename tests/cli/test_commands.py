@@ -100,6 +100,13 @@ def test_stability_of_a_plain_function(eoc):
     assert eoc("stability m.py:logistic --inputs x.npy").out.startswith("Periodic:")
 
 
+def test_a_drive_of_token_ids_stays_one(eoc):
+    np.save("ids.npy", np.arange(400).reshape(100, 4) % 9)
+    cell = "m.py:Reader --arg num_embeddings=9 --arg embedding_dim=6 --shape 4,6"
+    found = eoc(f"stability {cell} --drive ids.npy --json").json
+    assert found["lyapunov"]["value"] == pytest.approx(math.log(0.5))
+
+
 def test_stability_of_a_driven_cell_and_of_a_submodule(eoc):
     np.save("u.npy", np.random.default_rng(0).normal(size=(200, 4, 3)))
     cell = "torch.nn:LSTMCell --arg input_size=3 --arg hidden_size=6 --shape 4,6 --shape 4,6"
@@ -153,7 +160,7 @@ def test_mi(eoc):
         ("diagnose m.py:mlp --shape 4,9", "(4, 9)"),
         ("diagnose m.py:mlp --shape 4,-8", "above zero"),
         ("diagnose m.py:mlp --shape 99999,99999", "smaller batch"),
-        ("diagnose m.py:mlp --shape 4,8 --device tpu", "--device cpu"),
+        ("diagnose m.py:mlp --shape 4,8 --device tpu", "Use cpu"),
         ("diagnose m.py:mlp --shape 4,8 --html gone/a.html", "no folder"),
         ("diagnose m.py:mlp --shape 4,8 --html m.py", "overwrite an input"),
         ("diagnose m.py:mlp --shape 4,8 --arg dept=3", "dept"),

@@ -5,6 +5,8 @@ help. It takes its shared options from `options`, prints with `output.show`, rai
 bad input, and imports torch, NumPy and the library inside its body, so that `--help` stays quick.
 """
 
+import atexit
+import gc
 from collections.abc import Sequence
 from importlib import import_module
 from typing import Annotated
@@ -30,6 +32,9 @@ COMMANDS = (
 
 def main(arguments: Sequence[str] | None = None) -> None:
     """Run the command line, and exit with its status."""
+    if arguments is None:
+        # At exit Python would search torch's objects for garbage, for a third of a short command.
+        atexit.register(gc.freeze)
     typer.main.get_command(build_app()).main(arguments, prog_name="eoc")
 
 

@@ -55,6 +55,8 @@ def stability(
 
 
 def _of_map(source: Source, f: Any, drive: str | None, options: dict[str, Any]) -> Any:
+    from torch import nn
+
     import eoc
     from eoc.cli.loading.batches import as_tensor, read_batch
     from eoc.cli.loading.files import read_array
@@ -67,11 +69,14 @@ def _of_map(source: Source, f: Any, drive: str | None, options: dict[str, Any]) 
             "--operator transformer.h.0; eoc diagnose lists the blocks."
         )
     states = read_batch(source, None, usual_rows=64, most_rows=1024).inputs
-    given = (states, drive and as_tensor(read_array(drive)))
-    states, signal = map_tensors(
-        lambda t: (t if t.is_floating_point() or t.is_complex() else t.float()).to(source.device),
-        given,
-    )
+    signal = as_tensor(read_array(drive)).to(source.device) if drive else None
+    takes_ids = isinstance(f, nn.Module) and any(isinstance(m, nn.Embedding) for m in f.modules())
+
+    def as_floats(t: Any) -> Any:
+        return (t if t.is_floating_point() or t.is_complex() else t.float()).to(source.device)
+
+    states = map_tensors(as_floats, states)
+    signal = signal if takes_ids else map_tensors(as_floats, signal)
     return eoc.stability(f, states, drive=signal, seed=source.seed, **options)
 
 
