@@ -14,7 +14,16 @@ from torch.utils.data import DataLoader, TensorDataset
 
 from benchmarks.information.mnist import STARTS, tanh_network
 from eoc import EocError, information_plane
-from eoc.info import EDGE, KDE, KSG, NoisyChannel, Probe, layer_information, plot_planes
+from eoc.info import (
+    EDGE,
+    KDE,
+    KSG,
+    NoisyChannel,
+    Probe,
+    layer_information,
+    mutual_information,
+    plot_planes,
+)
 from eoc.info.plane import collect
 
 ROWS = 240
@@ -171,7 +180,7 @@ def test_other_estimators_and_targets():
     hidden = model[:2](X)
     expected = layer_information(hidden, None, EDGE(), inputs=X).input.value
     assert plane.layers["input"].item() == expected
-    assert plane.layers["label"].item() == layer_information(hidden, target, KSG()).label.value
+    assert plane.layers["label"].item() == mutual_information(hidden, target, KSG()).value
     assert "label" not in information_plane(model, X).layers
 
 

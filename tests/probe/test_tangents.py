@@ -10,6 +10,7 @@ from eoc.probe import tangents
 from eoc.probe.gradients import main_tensor
 from eoc.probe.isolation import isolated
 from eoc.probe.operations import intercepted
+from eoc.probe.products import fastest_linear
 from tests.models import Checkpointed, OldTanh, OpaqueTanh, UNet, Wrapped, mlp
 
 
@@ -81,3 +82,13 @@ def test_the_tangent_is_the_directional_derivative(case):
     torch.testing.assert_close(
         tangent.double(), (ahead - behind) / (2 * step), rtol=1e-3, atol=1e-5
     )
+
+
+@pytest.mark.parametrize(
+    ("rows", "bias"), [((700,), (96,)), ((7, 100), None), ((700,), (1,)), ((3,), (96,))]
+)
+def test_large_dense_layers_give_torchs_numbers(rows, bias):
+    x, weight = torch.randn(128, *rows).movedim(0, -1), torch.randn(128, 96).T
+    bias = bias and torch.randn(bias)
+    wanted = torch.nn.functional.linear(x, weight, bias)
+    torch.testing.assert_close(fastest_linear(x, weight, bias), wanted, atol=1e-4, rtol=1e-4)

@@ -9,7 +9,15 @@ from eoc.info.estimators.ksg import KSG
 from eoc.info.estimators.probe import Probe
 from eoc.info.ordering import canonical_pair, in_canonical_order
 from eoc.info.result import Information, LayerInformation
-from eoc.info.variables import Classes, as_labels, as_values, as_variable, require_paired
+from eoc.info.variables import (
+    Classes,
+    Values,
+    Variable,
+    as_labels,
+    as_values,
+    as_variable,
+    require_paired,
+)
 
 
 def mutual_information(
@@ -34,11 +42,7 @@ def mutual_information(
     if estimator is None:
         estimator = Probe() if is_classes else KSG()
     require_estimator("estimator", estimator)
-    if estimator.draws_rows:
-        first, second = (canonical_pair if estimator.symmetric else in_canonical_order)(
-            first, second
-        )
-    result = estimator.about(first, second, numpy_generator(seed, "information"))
+    result = between(estimator, first, second, seed)
     if result is None:
         kind = "classes" if is_classes else "a numeric y"
         raise EocError(
@@ -70,9 +74,23 @@ def layer_information(
     targets = None if labels is None else as_labels("labels", labels)
     source = None if inputs is None else as_values("inputs", inputs)
     require_paired(hidden=layer, labels=targets, inputs=source)
+    return of_layer(estimator, layer, targets, source, seed)
+
+
+def between(estimator: Estimator, x: Values, y: Variable, seed: int) -> Information | None:
+    """`mutual_information`, for variables that are already checked."""
     if estimator.draws_rows:
-        layer, targets, source = in_canonical_order(layer, targets, source)
-    return estimator.layer(layer, targets, source, numpy_generator(seed, "information"))
+        x, y = canonical_pair(x, y) if estimator.symmetric else in_canonical_order(x, y)
+    return estimator.about(x, y, numpy_generator(seed, "information"))
+
+
+def of_layer(
+    estimator: Estimator, hidden: Values, labels: Variable | None, inputs: Values | None, seed: int
+) -> LayerInformation:
+    """`layer_information`, likewise."""
+    if estimator.draws_rows:
+        hidden, labels, inputs = in_canonical_order(hidden, labels, inputs)
+    return estimator.layer(hidden, labels, inputs, numpy_generator(seed, "information"))
 
 
 def require_estimator(name: str, value: Any) -> None:

@@ -8,28 +8,32 @@ from typing import Any
 
 import numpy as np
 
-from eoc.info.variables import Values, Variable
+from eoc.core.seeds import numpy_generator
+from eoc.info.variables import Classes, Values, Variable
 
 
-def canonical_order(*variables: Variable | None) -> np.ndarray:
-    """By the rows' sums, which rounding and a change of scale hardly reorder; ties by a hash."""
-    given = [variable for variable in variables if variable is not None]
-    sums = np.zeros(len(given[0]))
-    for values in (variable for variable in given if isinstance(variable, Values)):
-        sums += np.einsum("ij->i", values.array, dtype=float)
-    order = np.argsort(sums)
-    if np.diff(sums[order]).all():
-        return order
-    mixed = np.zeros(len(order), np.uint64)
-    for variable in given:
-        mixed = mixed * np.uint64(0x9E3779B97F4A7C15) + _hashes(variable)
-    order = np.argsort(mixed)
-    return order[np.argsort(sums[order], kind="stable")]
+def _canonical_order(variables: list[Variable]) -> np.ndarray:
+    """By class, then along a fixed direction, which rounding hardly reorders; ties by a hash."""
+    heights, random = np.zeros(len(variables[0])), numpy_generator(0, "direction")
+    for values in (variable for variable in variables if isinstance(variable, Values)):
+        direction = random.standard_normal(values.width)
+        for rows in values.chunks():
+            heights[rows] += np.einsum("ij,j->i", values.array[rows].astype(float), direction)
+    order = np.argsort(heights)
+    if not np.diff(heights[order]).all():
+        mixed = np.zeros(len(order), np.uint64)
+        for values in (variable for variable in variables if isinstance(variable, Values)):
+            mixed = mixed * np.uint64(0x9E3779B97F4A7C15) + _hashes(values)
+        order = np.argsort(mixed)
+        order = order[np.argsort(heights[order], kind="stable")]
+    for classes in (variable for variable in variables if isinstance(variable, Classes)):
+        order = order[np.argsort(classes.codes[order], kind="stable")]
+    return order
 
 
 def in_canonical_order(*variables: Variable | None) -> list[Any]:
     """Copies of the variables, with their rows still paired."""
-    order = canonical_order(*variables)
+    order = _canonical_order([variable for variable in variables if variable is not None])
     return [None if variable is None else variable.take(order) for variable in variables]
 
 
@@ -48,9 +52,7 @@ def _comes_first(one: Values, other: Values) -> bool:
     return bool((a * (b >> np.uint64(1))).sum() < (b * (a >> np.uint64(1))).sum())
 
 
-def _hashes(variable: Variable) -> np.ndarray:
+def _hashes(values: Values) -> np.ndarray:
     from eoc.info.numerics.hashing import row_hashes
 
-    if isinstance(variable, Values):
-        return row_hashes(variable, lambda rows: rows)
-    return variable.codes.astype(np.uint64)
+    return row_hashes(values, lambda rows: rows)

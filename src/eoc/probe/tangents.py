@@ -24,6 +24,7 @@ from eoc.probe.operations import (
     argument,
     with_argument,
 )
+from eoc.probe.products import fastest_linear
 
 Function = Callable[..., Any]
 
@@ -102,6 +103,10 @@ def _only_perturbed(args: Args, kwargs: Kwargs) -> tuple[int, Tensor, Tensor] | 
                     return None
                 found = position, value, tangent
     return found
+
+
+def _dense(function: Function, args: Args, kwargs: Kwargs) -> Tensor | None:
+    return _linear_in((0,), bias=2)(fastest_linear, args, kwargs)
 
 
 def _shift(function: Function, args: Args, kwargs: Kwargs) -> Tensor | None:
@@ -236,11 +241,12 @@ def _central_differences(
 
 
 _RULES: dict[str, Function] = {
-    **dict.fromkeys(("linear", *CONVOLUTIONS), _linear_in((0,), bias=2)),
+    **dict.fromkeys(CONVOLUTIONS, _linear_in((0,), bias=2)),
     **dict.fromkeys(("mul", "matmul", "mm", "bmm"), _linear_in((0, 1))),
     **dict.fromkeys(("round", "floor", "ceil", "trunc"), _rounding),
     **dict.fromkeys(("sqrt", "pow", "std"), _singular_at_zero),
     **dict.fromkeys(RECURRENCES, _unfused),
+    "linear": _dense,
     "detach": _through_detach,
     "data": _through_detach,
     "addmm": _linear_in((1, 2), bias=0),

@@ -1,4 +1,4 @@
-"""Train dense layers through oneDNN, which on AMD processors is about twice as fast as MKL."""
+"""Train dense layers through oneDNN."""
 
 from collections.abc import Iterator
 from contextlib import contextmanager
@@ -8,26 +8,23 @@ from typing import Any
 import torch
 from torch import Tensor, nn
 
+from eoc.probe.products import linear, suits_onednn
+
 # Smaller layers gain less than the detour through Python costs.
 _FEWEST_WEIGHTS = 100_000
-
-
-def _product(x: Tensor, weight: Tensor, bias: Tensor | None = None) -> Tensor:
-    """x weightᵀ + bias."""
-    return torch.ops.mkldnn._linear_pointwise.default(x, weight, bias, "none", [], "")
 
 
 class _Dense(torch.autograd.Function):
     @staticmethod
     def forward(ctx: Any, x: Tensor, weight: Tensor, bias: Tensor) -> Tensor:
         ctx.save_for_backward(x, weight)
-        return _product(x, weight, bias)
+        return linear(x, weight, bias)
 
     @staticmethod
     def backward(ctx: Any, pull: Tensor) -> tuple[Tensor | None, Tensor, Tensor]:
         x, weight = ctx.saved_tensors
-        to_input = _product(pull, weight.T) if ctx.needs_input_grad[0] else None
-        return to_input, _product(pull.T, x.T), pull.sum(0)
+        to_input = linear(pull, weight.T) if ctx.needs_input_grad[0] else None
+        return to_input, linear(pull.T, x.T), pull.sum(0)
 
 
 def _forward(layer: nn.Linear, x: Tensor) -> Tensor:
@@ -41,9 +38,8 @@ def fast_dense_layers(model: nn.Module) -> Iterator[None]:
         layer
         for layer in model.modules()
         if type(layer) is nn.Linear
-        and layer.weight.is_cpu
+        and suits_onednn(layer.weight)
         and layer.weight.numel() >= _FEWEST_WEIGHTS
-        and hasattr(torch.ops.mkldnn, "_linear_pointwise")
     ]
     for layer in layers:
         layer.forward = partial(_forward, layer)  # type: ignore[method-assign]

@@ -13,9 +13,10 @@ from scipy.optimize import nnls
 from torch import Tensor
 
 from eoc.core.progress import progress
-from eoc.info.numerics.tiles import full_precision, inner_products
+from eoc.info.numerics.tiles import full_precision
 from eoc.info.transforms import normal_scores, sketched, standardised, varying
 from eoc.info.variables import Classes, Values
+from eoc.probe.products import fastest_linear
 
 _FOLDS = 5
 _MOST_UNITS = 2048
@@ -76,7 +77,7 @@ def _principal_coordinates(
         points = (axes * (spread.clamp(min=0) * len(rows)).sqrt()).float()
     else:
         spread, axes = torch.linalg.eigh((rows.T @ rows).double() / len(rows))
-        points = inner_products(rows, axes.T.float().contiguous())
+        points = fastest_linear(rows, axes.T.float().contiguous())
     return points[torch.from_numpy(order)], spread.clamp(min=0).float()
 
 

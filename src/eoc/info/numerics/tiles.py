@@ -12,9 +12,9 @@ from functools import cached_property
 
 import torch
 from torch import Tensor
-from torch.nn import functional
 
 from eoc.core.interrupts import tidy_interrupts
+from eoc.probe.products import fastest_linear
 from eoc.probe.switches import measuring_switches
 
 # Kernels below 2 ** _FLOOR count as zero. Its fourth power is still a normal float32.
@@ -28,16 +28,6 @@ def full_precision(device: str) -> Iterator[None]:
     """Keep the caller's autocast and TF32 settings out of our own products."""
     with tidy_interrupts(), measuring_switches([torch.device(device)]):
         yield
-
-
-def inner_products(a: Tensor, b: Tensor) -> Tensor:
-    """`a @ b.T`."""
-    if a.is_cpu and a.dtype == torch.float32 and len(a) % 16 == 0 and a.shape[1] > 1:
-        # As a convolution it goes to oneDNN, which on AMD processors is twice as fast as MKL.
-        image = a.reshape(16, -1, 1, a.shape[1]).permute(0, 3, 1, 2)
-        products = functional.conv2d(image, b[:, :, None, None])
-        return products.permute(0, 2, 3, 1).reshape(len(a), len(b))
-    return a @ b.T
 
 
 @dataclass(frozen=True)
@@ -85,7 +75,7 @@ def kernel_tile(
         leave_out: Sets the exponents of unwanted pairs to -inf.
     """
     size = max(down.size, across.size)
-    exponent = inner_products(down.rough, across.swapped)
+    exponent = fastest_linear(down.rough, across.swapped)
     if size > 1e30:  # The product may have overflowed, so it rules nothing out.
         exponent.zero_()
     if leave_out is not None:

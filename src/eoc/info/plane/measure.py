@@ -13,8 +13,7 @@ from eoc.info.estimator import Estimator
 from eoc.info.estimators.kde import KDE
 from eoc.info.estimators.mixture import MixtureEstimator, varies_within
 from eoc.info.estimators.probe import Probe
-from eoc.info.measure import require_estimator
-from eoc.info.ordering import canonical_order
+from eoc.info.measure import between, of_layer, require_estimator
 from eoc.info.plane.batches import labels_of, read
 from eoc.info.plane.collect import Collector, Layer
 from eoc.info.plane.result import InformationPlane, layer_title, table_of
@@ -114,14 +113,8 @@ class _Meter:
         seed: int,
     ) -> None:
         self.for_input, self.for_label, self.seed = for_input, for_label, seed
-        # One order for every layer, so that they all get the same folds and noise.
-        order = canonical_order(inputs, labels)
-        self.inputs, self.labels = (
-            inputs.take(order),
-            None if labels is None else labels.take(order),
-        )
-        self.all_passes = self.inputs if passes == 1 else inputs.take(np.tile(order, passes))
-        self._order = (order + len(order) * np.arange(passes)[:, None]).ravel()
+        self.inputs, self.labels = inputs, labels
+        self.all_passes = inputs if passes == 1 else Values(np.tile(inputs.array, (passes, 1)))
         self.measured: list[tuple[dict[str, Any], LayerInformation]] = []
         self.skipped: dict[tuple[str, int], str] = {}
         self._previous: torch.Tensor | None = None
@@ -137,26 +130,25 @@ class _Meter:
             self.skipped[layer.name, layer.call] = "its output is not finite, or too extreme"
             return
         device = str(layer.device) if layer.device.type == "cuda" else "cpu"
-        both = (
-            self.measured[-1][1]
-            if repeats
-            else self._estimate(Values(array, device).take(self._order))
-        )
+        both = self.measured[-1][1] if repeats else self._estimate(Values(array, device))
         self._previous = layer.rows
         about = {"name": layer.name, "call": layer.call, "type": layer.type, "units": layer.units}
         self.measured.append(({**about, "sketched": array.shape[1] < layer.units}, both))
 
     def _estimate(self, passes: Values) -> LayerInformation:
-        first, second = (numpy_generator(self.seed, "information") for _ in range(2))
         is_repeated = len(passes) > len(self.inputs)
         hidden = passes.take(slice(len(self.inputs))) if is_repeated else passes
         if is_repeated and varies_within(passes, self.all_passes.symbols):
-            about_input = self.for_input.layer(passes, None, self.all_passes, first).input
+            about_input = of_layer(self.for_input, passes, None, self.all_passes, self.seed).input
         elif self.for_input == self.for_label:
-            return self._checked(self.for_input.layer(hidden, self.labels, self.inputs, first))
+            return self._checked(
+                of_layer(self.for_input, hidden, self.labels, self.inputs, self.seed)
+            )
         else:
-            about_input = self.for_input.layer(hidden, None, self.inputs, first).input
-        label = None if self.labels is None else self.for_label.about(hidden, self.labels, second)
+            about_input = of_layer(self.for_input, hidden, None, self.inputs, self.seed).input
+        label = (
+            None if self.labels is None else between(self.for_label, hidden, self.labels, self.seed)
+        )
         return self._checked(LayerInformation(about_input, label))
 
     def _checked(self, both: LayerInformation) -> LayerInformation:

@@ -10,6 +10,7 @@ import torch
 from torch import Tensor
 
 from eoc.probe.maps.tape import Slot, Step, aten, is_recording
+from eoc.probe.products import LEAST_PRODUCTS, linear, suits_onednn
 
 # Each activation in place, then its tangents in place.
 ACTIVATIONS: dict[Any, tuple[Any, Any]] = {
@@ -22,8 +23,6 @@ ACTIVATIONS: dict[Any, tuple[Any, Any]] = {
         lambda t, y: aten.tanh_backward.grad_input(t, y, grad_input=t),
     ),
 }
-# Below this many multiplications oneDNN's cost per call outweighs its faster kernels.
-_LEAST_ONEDNN_PRODUCTS = 800_000
 _onednn: Any = torch.ops.mkldnn
 
 
@@ -33,10 +32,7 @@ class Layer:
     def __init__(self, source: Slot, weight: Tensor, bias: Tensor | None) -> None:
         self.source, self.weight, self.bias = source, weight, bias
         self.activation: tuple[Any, Any] | None = None
-        # On AMD processors oneDNN multiplies two to four times as fast as the MKL behind torch.mm.
-        self._suits_onednn = (
-            weight.is_cpu and weight.dtype == torch.float32 and torch.backends.mkldnn.is_available()
-        )
+        self._suits_onednn = suits_onednn(weight)
         self._packed: Tensor | None = None
 
     def __call__(self, x: Tensor, tangents: Tensor | None) -> tuple[Tensor, Tensor | None]:
@@ -65,17 +61,13 @@ class _Dense(Layer):
 
     def _product(self, x: Tensor, bias: Tensor | None) -> Tensor:
         rows = x.shape[0]
-        if (
-            not self._suits_onednn
-            or is_recording()
-            or rows * self.weight.numel() < _LEAST_ONEDNN_PRODUCTS
-        ):
+        if not self._suits_onednn or is_recording() or rows * self.weight.numel() < LEAST_PRODUCTS:
             if self._columns is None:  # MKL is up to twice as fast on this layout.
                 self._columns = self.weight.t().contiguous() if x.is_cpu else self.weight.t()
             return x @ self._columns if bias is None else torch.addmm(bias, x, self._columns)
         if self._packed is None:
             self._packed = _onednn._reorder_linear_weight(self.weight.contiguous(), max(rows, 16))
-        return _onednn._linear_pointwise.default(x.contiguous(), self._packed, bias, "none", [], "")
+        return linear(x.contiguous(), self._packed, bias)
 
 
 def _stacked(x: Tensor, tangents: Tensor) -> Tensor:

@@ -2,14 +2,24 @@
 
 import math
 from collections import Counter
+from functools import partial
 from typing import Any
 
+import torch
 from torch import Tensor
 
 from eoc.probe.maps.layers import ACTIVATIONS, Layer, fixed_layer, multiplications
 from eoc.probe.maps.rules import RESHAPES, Rule, rule_for
 from eoc.probe.maps.tape import Slot, Step, Tape, cast
 from eoc.probe.nested import map_tensors
+
+# With so many arguments, torch's own function is the same operation, and half as dear to call.
+_BOUND = {
+    **dict.fromkeys(("neg", "reciprocal", "sqrt", "abs", "exp", "log", "sin", "cos"), 1),
+    **dict.fromkeys(("tanh", "sigmoid", "relu"), 1),
+    **dict.fromkeys(("add", "sub", "rsub", "mul", "div", "pow", "cat", "stack"), 2),
+    **dict.fromkeys(("select", "roll", "where", "transpose"), 3),
+}
 
 
 class Replay:
@@ -27,7 +37,7 @@ class Replay:
         steps, self._result = _simplified(tape)
         self.operations = len(steps)
         self.work = sum(map(multiplications, tape.steps))
-        self._program: list[tuple[Step, Any, Rule | None, list[int]]] = []
+        self._program: list[tuple[Step, Any, Rule | None, int, list[Any], list[int]]] = []
 
         moving = {tape.inputs[0]}
         last_reader = {slot: step for step in steps for slot in step.reads}
@@ -40,7 +50,16 @@ class Replay:
                 moving.update(step.outputs)
             done = {s for s in step.reads if last_reader[s] is step and s is not self._result}
             run = step.op if layer else _runner(step)
-            self._program.append((step, run, rule, [slot.index for slot in done]))
+            self._program.append(
+                (
+                    step,
+                    run,
+                    rule,
+                    step.outputs[0].index,
+                    _places(step),
+                    [slot.index for slot in done],
+                )
+            )
             alive += sum(math.prod(slot.shape) for slot in step.outputs)
             self.footprint = max(self.footprint, alive)
             alive -= sum(math.prod(slot.shape) for slot in done)
@@ -57,17 +76,26 @@ class Replay:
     def _run(self, x: Tensor, start: Tensor | None, given: tuple[Tensor, ...]) -> Any:
         if type(self._result) is not Slot:
             return self._result, None
-        values, tangents = dict(enumerate((x, *given))), {0: start}
-        for step, run, rule, last_reads in self._program:
-            target = step.outputs[0].index
+        values: dict[int, Any] = dict(enumerate((x, *given)))
+        tangents = {0: start}
+        for step, run, rule, target, places, last_reads in self._program:
             if isinstance(run, Layer):
-                source = step.args[0].index
+                source = places[0][1]
                 values[target], tangents[target] = run(values[source], tangents.get(source))
             else:
-                args = _arguments(step.args, values)
-                result, moved = run(*args, **step.kwargs), None
+                args = list(step.args)
+                for place, index in places:
+                    args[place] = _filled(args[place], values) if index is None else values[index]
+                result, moved = run(*args), None
                 if rule is not None and start is not None:
-                    moved = rule(step, args, _tangents(step.args, tangents), result)
+                    moving: list[Any] = [None] * len(args)
+                    for place, index in places:
+                        moving[place] = (
+                            _tangents(step.args[place], tangents)
+                            if index is None
+                            else tangents.get(index)
+                        )
+                    moved = rule(step, args, moving, result)
                 if isinstance(result, Tensor):
                     values[target] = result
                     tangents[target] = None if moved is None else _conformed(moved, result)
@@ -76,8 +104,7 @@ class Replay:
                         values[slot.index] = result[place]
                         tangents[slot.index] = None if moved is None else moved[place]
             for index in last_reads:
-                del values[index]
-                tangents.pop(index, None)
+                values[index] = tangents[index] = None
         return values[self._result.index], tangents.get(self._result.index)
 
 
@@ -132,25 +159,31 @@ def _runner(step: Step) -> Any:
     if step.name in RESHAPES and step.reads[0].dtype == step.outputs[0].dtype:
         # Layers may lay their results out differently than when recorded, which `view` refuses.
         return lambda x, *_: x.reshape(step.outputs[0].shape)
-    return step.op
+    run = step.op
+    if (
+        step.name in _BOUND
+        and len(step.args) == _BOUND[step.name]
+        and isinstance(step.args[0], Slot | Tensor | list)
+    ):
+        run = getattr(torch, step.name)
+    return partial(run, **step.kwargs) if step.kwargs else run
 
 
-def _arguments(template: Any, values: dict[int, Tensor]) -> list[Any]:
+def _places(step: Step) -> list[tuple[int, int | None]]:
+    """Each argument that varies, with its slot's index, or None for a list that holds slots."""
     return [
-        values[arg.index] if type(arg) is Slot
-        else _arguments(arg, values) if type(arg) is list
-        else arg
-        for arg in template
-    ]  # fmt: skip
+        (place, arg.index if type(arg) is Slot else None)
+        for place, arg in enumerate(step.args)
+        if type(arg) is Slot or (type(arg) is list and Slot in map(type, arg))
+    ]
 
 
-def _tangents(template: Any, tangents: dict[int, Any]) -> list[Any]:
-    return [
-        tangents.get(arg.index) if type(arg) is Slot
-        else _tangents(arg, tangents) if type(arg) is list and Slot in map(type, arg)
-        else None
-        for arg in template
-    ]  # fmt: skip
+def _filled(parts: list[Any], values: dict[int, Tensor]) -> list[Any]:
+    return [values[part.index] if type(part) is Slot else part for part in parts]
+
+
+def _tangents(parts: list[Any], tangents: dict[int, Any]) -> list[Any]:
+    return [tangents.get(part.index) if type(part) is Slot else None for part in parts]
 
 
 def _conformed(tangent: Tensor, result: Tensor) -> Tensor:

@@ -235,9 +235,10 @@ def _forward_mode(step: Step, args: list[Any], t: list[Any], y: Any) -> Any:
         return [part for part, keep in zip(tensors_in(result), smooth, strict=True) if keep]
 
     primals = tuple(args[place].contiguous() for place in places)
-    moved = iter(_each(lambda *v: torch.func.jvp(call, primals, v)[1], *(t[i] for i in places)))
-    tangents = [next(moved) if keep else None for keep in smooth]
-    return tangents[0] if isinstance(y, Tensor) else tangents
+    tangents = [t[place].contiguous() for place in places]
+    moved = iter(_each(lambda *v: torch.func.jvp(call, primals, v)[1], *tangents))
+    carried = [next(moved) if keep else None for keep in smooth]
+    return carried[0] if isinstance(y, Tensor) else carried
 
 
 _RULES: dict[str, Rule] = {
