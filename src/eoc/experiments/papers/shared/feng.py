@@ -93,9 +93,10 @@ def accuracy_claims(
     numbers: dict[str, Any], published: Mapping[str, float], points: float, complete: bool
 ) -> list[Claim]:
     """The tables hold accuracies after the full recipe, so no shorter run can judge them."""
+    margin = "a point" if points == 1 else f"{points:g} points"
     return [
         Claim(
-            f"{network} ends within {points:g} points of the published test accuracy.",
+            f"{network} ends within {margin} of the published test accuracy.",
             f"{value:.1f}%",
             describe_accuracy(numbers[network]) if network in numbers else "not trained",
             near(numbers[network]["accuracy"], value, points) if complete else None,

@@ -14,9 +14,10 @@ def draw_training(rows: Rows, *, separation: bool = False) -> drawing.Figures:
     yield "stability", _stability(measured, separation)
     yield "accuracy", _accuracy(networks)
     first = next(iter(measured.values()))[0]
-    # The first epoch in each phase, and others spread evenly, up to twelve.
+    # Each phase's first epoch, and others spread evenly. Divergent plots are all alike.
     onsets = {row.get("phase"): row["epoch"] for row in first[:0:-1]}.values()
-    spread = np.linspace(1, len(first) - 1, 12).round().astype(int).tolist()
+    bounded = [row["epoch"] for row in first[1:] if row.get("phase") != "divergent"]
+    spread = [part[-1] for part in np.array_split(bounded, 12) if len(part)]
     epochs = sorted(list(dict.fromkeys([*onsets, *spread[::-1]]))[:12])
     yield "poincare", drawing.poincare_figure({f"epoch {n}": first[n] for n in epochs})
 
@@ -35,6 +36,7 @@ def _stability(networks: dict[str, Runs], separation: bool) -> Figure:
             ax.set_ylabel(label if ax in [line[0] for line in grid] else "")
         if separation:
             axes[2].set_yscale("symlog", linthresh=1e-3)
+            axes[2].set_ylim(0, 3 * max(axes[2].dataLim.ymax, 1e-3))
         phases |= drawing.shade_phases(axes, runs)
         axes[0].set_title(name)
         axes[-1].set_xlabel("epoch")
