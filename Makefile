@@ -1,7 +1,7 @@
 PYTHON ?= python3
 BIN := .venv/bin
 
-.PHONY: demo test lint
+.PHONY: demo test lint bench
 
 demo: .venv/installed
 	$(BIN)/eoc demo
@@ -14,6 +14,14 @@ lint: .venv/installed
 	$(BIN)/ruff check .
 	$(BIN)/ruff format --check .
 	$(BIN)/mypy
+
+# About ten minutes, on Linux and a quiet machine. ONLY='KSG eoc*' picks rows.
+bench: .venv/peers
+	$(BIN)/python -m benchmarks.surface $(foreach pattern,$(ONLY),'$(pattern)')
+
+.venv/peers: .venv/installed
+	$(BIN)/pip install --quiet --constraint constraints.txt --editable '.[bench]'
+	touch $@
 
 .venv/installed: pyproject.toml constraints.txt
 	$(PYTHON) -c 'import sys; sys.exit(sys.version_info < (3, 11) and "eoc needs Python 3.11 or later: try make PYTHON=python3.11")'

@@ -6,7 +6,7 @@ import subprocess
 import sys
 import time
 
-from eoc.experiments import load_dataset
+import eoc
 
 
 def load(name, split):
@@ -16,7 +16,7 @@ def load(name, split):
     """
     if "EOC_DATA" not in os.environ:
         sys.exit("Set EOC_DATA to the folder of data sets; docs/experiments.md gives its layout.")
-    return load_dataset(name).tensors(split)
+    return eoc.experiments.load_dataset(name).tensors(split)
 
 
 def seconds(work, repeats=5):

@@ -1,4 +1,4 @@
-"""Exponents against chaotax, lyapax and pynamicalsys, which must be installed.
+"""Exponents against chaotax, lyapax and pynamicalsys, which the extra `bench` installs.
 
     python -m benchmarks.dynamics_peers [logistic] [henon] [tanh1] [tanh16] [tanh1-64] [tanh16-64]
 

@@ -1,13 +1,11 @@
-"""The usual ways to compute the same numbers, each on as many threads as eoc gets."""
+"""The usual ways to compute the same numbers, each on as many threads as eoc gets.
+
+Each imports its own library, so that a first call pays for no other.
+"""
 
 from concurrent.futures import ThreadPoolExecutor
 
 import numpy as np
-from scipy.spatial import KDTree
-from scipy.spatial.distance import cdist
-from scipy.special import digamma
-from sklearn import neighbors
-from sklearn.feature_selection import mutual_info_regression
 
 from eoc.info.numerics.threads import thread_count
 
@@ -31,11 +29,16 @@ def kde_whole_matrix(hidden, labels, noise_var):
 
 
 def _ksg(rows, counts):
+    from scipy.special import digamma
+
     return (digamma(K) + digamma(rows) - sum(digamma(c).mean() for c in counts)) / np.log(2)
 
 
 def ksg_scikit_learn(x, y):
     """Its own function for one column each; otherwise its trees, as that function uses them."""
+    from sklearn import neighbors
+    from sklearn.feature_selection import mutual_info_regression
+
     if x.shape[1] == y.shape[1] == 1:
         return mutual_info_regression(x, y[:, 0], n_neighbors=K, random_state=0)[0] / np.log(2)
     x, y = x / x.std(0), y / y.std(0)
@@ -52,6 +55,8 @@ def ksg_scikit_learn(x, y):
 
 def ksg_scipy_tree(x, y):
     """Single columns are counted by bisection, which is much faster than a tree."""
+    from scipy.spatial import KDTree
+
     x, y = x / x.std(0), y / y.std(0)
     joint, threads = np.hstack([x, y]), thread_count()
     radius = KDTree(joint).query(joint, [K + 1], p=np.inf, workers=threads)[0][:, 0] * (1 - 1e-11)
@@ -68,6 +73,8 @@ def ksg_scipy_tree(x, y):
 
 
 def ksg_scipy_cdist(x, y):
+    from scipy.spatial.distance import cdist
+
     x, y = x / x.std(0), y / y.std(0)
 
     def count(start):
