@@ -135,7 +135,12 @@ def test_checkpointing_changes_nothing(call, reentrant):
     activation = partial(Wrapped, lambda _, x: OldTanh.apply(x))
     body, x = mlp(activation, 3, norm=nn.LayerNorm), torch.randn(8, 32)
     plain = call(Wrapped(lambda m, x: m.body(x), body=body), x)
-    assert call(Checkpointed(body, reentrant), x) == plain
+    found = call(Checkpointed(body, reentrant), x)
+    if call is eoc.depth.singular_values:
+        # Where torch cannot vectorise a checkpoint, rows come one by one and round differently.
+        np.testing.assert_allclose(found.values, plain.values, atol=1e-6)
+    else:
+        assert found == plain
 
 
 def test_an_old_style_function_is_like_the_builtin():

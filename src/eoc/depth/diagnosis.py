@@ -8,6 +8,7 @@ from typing import TYPE_CHECKING, Any
 
 import pandas as pd
 from torch import nn
+from torch.jit import ScriptModule
 
 from eoc.core.errors import EocError
 from eoc.core.estimate import Estimate
@@ -104,21 +105,22 @@ class Diagnosis(Result):
 def diagnose(model: nn.Module, inputs: Any, *, seed: int = DEFAULT_SEED) -> Diagnosis:
     """Will this network train, and if not, which layer is to blame?
 
-    One pass carries a random perturbation forward beside the signal, and one sends a random
-    cotangent back, so no labels are needed. Together they cost a few training steps. Dropout is
-    off, and a BatchNorm uses the batch's statistics if it is in train mode or has seen no data.
+        One pass carries a random perturbation forward beside the signal, and one sends a random
+        cotangent back, so no labels are needed. Together they cost a few training steps. Dropout is
+        off, and a BatchNorm uses the batch's statistics if it is in train mode or has seen no data.
 
-    Args:
-        model: any module. It is left as it was.
-        inputs: a tensor, a tuple of positional arguments, or a mapping of keyword arguments.
-            Real data is best, and 16 to 64 samples are enough.
-        seed: for the perturbation and the cotangent.
+        Args:
+            model: any module. It is left as it was.
+            inputs: a tensor, a tuple of positional arguments, or a mapping of keyword arguments.
+                Real data is best, and 16 to 64 samples are enough.
+            seed: for the perturbation and the cotangent.
 
-    >>> import torch
-    >>> from torch import nn
-    >>> model = nn.Sequential(*[m for _ in range(50) for m in (nn.Linear(64, 64), nn.ReLU())])
-    >>> diagnose(model, torch.randn(32, 64)).verdict
-    'ordered'
+        >>> import torch
+        >>> from torch import nn
+    from torch.jit import ScriptModule
+        >>> model = nn.Sequential(*[m for _ in range(50) for m in (nn.Linear(64, 64), nn.ReLU())])
+        >>> diagnose(model, torch.randn(32, 64)).verdict
+        'ordered'
     """
     with isolated(require_module(model), "batch", seed=seed) as sandbox:
         batch = Inputs.viewed(inputs, sandbox)
@@ -171,7 +173,9 @@ def _gaps(survey: Survey, cuts: Cuts, collapse_measured: bool) -> dict[str, str]
         if math.isnan(layer.reading.count):
             gaps.setdefault(layer.call.name, "its output holds no floating-point tensor")
         elif layer.end is not None and layer.end.op == OPAQUE and layer.call.module._modules:
-            gaps.setdefault(layer.call.name, "it is TorchScript, and was measured only as a whole")
+            scripted = isinstance(layer.call.module, ScriptModule)
+            cause = "it is TorchScript" if scripted else "it runs under a torch.func transform"
+            gaps.setdefault(layer.call.name, f"{cause}, and was measured only as a whole")
     used = {id(parameter) for node in survey.nodes for parameter in node.parameters}
     called = {layer.call.module for layer in survey.layers}
     for module, name in named_layers(survey.sandbox.model).items():

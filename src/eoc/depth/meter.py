@@ -66,6 +66,8 @@ class Meter:
     def read(self, value: Tensor, tangent: Tensor | None, op: str, feature_axis: int) -> Reading:
         """Measure the output of `op`, with the perturbation that it carries."""
         reading = Reading()
+        if value.requires_grad or (tangent is not None and tangent.requires_grad):
+            value, tangent = value.detach(), None if tangent is None else tangent.detach()
         if value.is_complex():
             value = torch.view_as_real(value)
             tangent = None if tangent is None else torch.view_as_real(tangent)

@@ -21,7 +21,7 @@ Function = Callable[[Tensor], Tensor]
 _SAMPLE = torch.tensor([0.03, 0.3, 0.9, 1.7, 3.1, 7.3], dtype=torch.float64, device="cpu")
 _SAMPLE = torch.cat([_SAMPLE, -_SAMPLE])
 _OFFSET_BOOST, _MOST_VARIANCE = 12, 2.0
-_NOT_REPLAYED = NORMS | {OPAQUE, "setitem", "copy"}
+_NOT_REPLAYED = NORMS | {OPAQUE, "setitem", "copy", "requires_grad", "grad"}
 _CASTS = frozenset({"to", "type", "type_as", "float", "double", "half", "bfloat16"})
 
 

@@ -71,7 +71,8 @@ class Writer(Tracer):
             self.is_open,
             self._frames.get(source) if source else None,
         )
-        rule(layer)
+        with torch.no_grad():  # The model may have turned gradients on.
+            rule(layer)
         for slot in layer.slots.values():
             self.written.update(map(id, slot.written))
             self.buffers.update(slot.buffers())
@@ -89,8 +90,9 @@ class Writer(Tracer):
         return function(*args, **kwargs)
 
     def made(self, node: Node, tensor: Tensor) -> Tensor:
+        self.used.update(map(id, node.parameters))
         if node.index in self._forks:
-            size = mean_square(tensor, self.inputs)
+            size = mean_square(tensor.detach(), self.inputs)
             self._fork_sizes[node.index] = size if 0 < size < float("inf") else 1.0
         frame, self._new_frame = self._new_frame, None
         if not node.weighted and len(node.parents) == 1:

@@ -42,6 +42,12 @@ def send_back(
     `ends` says which tensors of the model's output get a cotangent, by their place among them.
     """
     starts: list[Tensor] = []
+    has_returned = False
+
+    def report(call: Call, gradient: Tensor | None) -> None:
+        # Until then any gradient is the model's own, as of an energy.
+        if has_returned and gradient is not None:
+            on_gradient(call.name, call.repeat, gradient)
 
     def start_at(tensor: Tensor) -> Tensor:
         if tensor.requires_grad or not tensor.is_floating_point():
@@ -64,23 +70,19 @@ def send_back(
         base = tensor._base
         if base is not None and base.requires_grad and base.numel() == tensor.numel():
             tensor = base
-        tensor.register_hook(partial(_report, on_gradient, call))
+        tensor.register_hook(partial(report, call))
         return replacement
 
     fed = inputs.mapped(start_at)
     with tapped(model, watch):
         outputs = tensors_in(fed.feed(model))
+    has_returned = True
     live = [outputs[place] for place in ends if outputs[place].requires_grad]
     del outputs
     if live and starts:
         cotangents = [random_like(tensor, inputs, generator) for tensor in live]
         with blaming_model("The model's backward pass failed, as it would in training"):
             torch.autograd.grad(live, starts, cotangents, allow_unused=True)
-
-
-def _report(on_gradient: Callable[..., None], call: Call, gradient: Tensor | None) -> None:
-    if gradient is not None:
-        on_gradient(call.name, call.repeat, gradient)
 
 
 def _has_own_weights(module: nn.Module) -> bool:

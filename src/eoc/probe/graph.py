@@ -22,6 +22,7 @@ from eoc.probe.operations import (
     unobserved,
 )
 from eoc.probe.taps import Call, tapped
+from eoc.probe.transforms import Origins, in_transform, unwrapped
 
 INPUT = "input"
 OPAQUE = "opaque"
@@ -82,6 +83,7 @@ class Tracer:
         self.nodes: list[Node] = []
         self.call: Call | None = None
         self.outputs: list[Node] = []
+        self._origins = Origins()
 
     def run(self, model: nn.Module, inputs: Inputs) -> Any:
         """Trace one pass, on copies of the inputs; return the model's output."""
@@ -132,13 +134,20 @@ class Tracer:
                 for tensor in tensors_in(output):
                     weights = tuple(call.module.parameters())
                     self._add(OPAQUE, self._scripted_inputs, weights, tensor)
-            elif isinstance(output, Tensor):
-                self._find(output)
+            else:
+                for tensor in tensors_in(output):
+                    self._find(tensor)
             self.returned(call, output)
         self.call = call.parent
 
     def _find(self, tensor: Tensor) -> Node | None:
         node = node_of(tensor)
+        if node is None and (origins := self._origins.of(tensor)):
+            parents = [origin for origin in origins if isinstance(origin, Node)]
+            parameters = tuple(origin for origin in origins if not isinstance(origin, Node))
+            if parents:
+                return node_of(self._add(OPAQUE, parents, parameters, tensor))
+            vars(tensor)["_eoc_parameters"] = parameters
         if node is None and self.is_signal(tensor):
             node = node_of(self._add(OPAQUE, self.nodes[-1:], (), tensor))
         return node
@@ -149,6 +158,8 @@ class Tracer:
         operands = tensors_in(args[:1] if op in _FIRST_ONLY else args)
         if kwargs:
             operands += tensors_in(kwargs)
+        if in_transform():
+            return self._transformed(operands, function(*args, **kwargs))
         parents: list[Node] = []
         parameters: tuple[Tensor, ...] = ()
         for operand in operands:
@@ -178,6 +189,15 @@ class Tracer:
             self._mark_written(self._add(op, parents, parameters, args[0]))
         for tensor in tensors_in(result):
             self._add(op, parents, parameters, tensor)
+        return result
+
+    def _transformed(self, operands: list[Tensor], result: Any) -> Any:
+        origins: list[Node | Tensor] = []
+        for operand in map(unwrapped, operands):
+            node = node_of(operand)
+            origins += [node] if node else [*self._origins.of(operand), *parameters_of(operand)]
+        for tensor in tensors_in(result) if origins else ():
+            self._origins.note(unwrapped(tensor), origins)
         return result
 
     def _mark_written(self, view: Tensor) -> None:

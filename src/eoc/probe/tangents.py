@@ -14,6 +14,7 @@ from torch.autograd import forward_ad
 from torch.autograd.graph import saved_tensors_hooks
 from torch.nn.attention import SDPBackend, sdpa_kernel
 
+from eoc.core.errors import EocError
 from eoc.probe.nested import map_tensors, tensors_in
 from eoc.probe.operations import (
     CONVOLUTIONS,
@@ -130,6 +131,8 @@ def _normalisation(weight_at: int, channels_first: bool) -> Function:
         if found is None or found[0] != 0 or function.__module__ != "torch.nn.functional":
             return None
         _, value, tangent = found
+        if value.requires_grad:  # The model may differentiate through it, and needs its graph.
+            return None
         weight = argument(args, kwargs, weight_at, "weight")
         bias = argument(args, kwargs, weight_at + 1, "bias")
         args, kwargs = with_argument(args, kwargs, weight_at, "weight", None)
@@ -168,7 +171,10 @@ def _singular_at_zero(function: Function, args: Args, kwargs: Kwargs) -> Any:
 
 
 def _through_detach(_function: Function, args: Args, _kwargs: Kwargs) -> Tensor | None:
-    return args[0].view_as(args[0]) if split(args[0])[1] is not None else None
+    value, tangent = split(args[0])
+    if tangent is None:
+        return None
+    return attach(value.detach(), tangent) if value.requires_grad else args[0].view_as(args[0])
 
 
 def _unfused(function: Function, args: Args, kwargs: Kwargs) -> Any:
@@ -194,8 +200,8 @@ def _without_forward_rule(function: Function, args: Args, kwargs: Kwargs) -> Any
         )
         return function(*new_args, **new_kwargs)
 
-    starts = {key: operands[key][0].detach().requires_grad_() for key in tangents}
     with _own_graph():
+        starts = {key: operands[key][0].clone().requires_grad_() for key in tangents}
         result = run(lambda key, value: starts[key].clone() if key in starts else value)
         ends = [tensor for tensor in tensors_in(result) if tensor.requires_grad]
         try:
@@ -205,8 +211,22 @@ def _without_forward_rule(function: Function, args: Args, kwargs: Kwargs) -> Any
             pairs = zip(tensors_in(result), differences, strict=True)
             carried = [change.to(end.dtype) for end, change in pairs if end.requires_grad]
     onward = dict(zip(map(id, ends), carried, strict=True))
-    return map_tensors(
-        lambda end: attach(end.detach(), onward[id(end)]) if id(end) in onward else end, result
+    in_graph = torch.is_grad_enabled() and any(operands[key][0].requires_grad for key in tangents)
+
+    def carried_on(end: Tensor) -> Tensor:
+        if id(end) not in onward:
+            return end
+        if in_graph:
+            end.register_hook(_refuse_second_derivative)
+        return attach(end if in_graph else end.detach(), onward[id(end)].detach())
+
+    return map_tensors(carried_on, result)
+
+
+def _refuse_second_derivative(_gradient: Tensor) -> None:
+    raise EocError(
+        "The model differentiates through a custom function or a recurrent layer in its forward "
+        "pass, and no perturbation can be carried through that. Pass the inner network instead."
     )
 
 

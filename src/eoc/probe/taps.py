@@ -10,6 +10,8 @@ import torch
 from torch import nn
 from torch.nn.utils.parametrize import ParametrizationList
 
+from eoc.probe.transforms import in_transform
+
 
 @dataclass(eq=False, slots=True)
 class Call:
@@ -55,7 +57,8 @@ def tapped(
     """Call `on_return(call, output)` as each module returns, and `on_entry` as it is entered.
 
     Use it on a sandbox's model. A later in-place operation may overwrite `output`, so reduce or
-    copy it at once. A value other than None that `on_return` gives replaces the output.
+    copy it at once. A value other than None that `on_return` gives replaces the output. Calls
+    inside a `torch.func` transform are not reported.
     """
     names = named_layers(model)
     open_calls: list[Call] = []
@@ -65,6 +68,8 @@ def tapped(
         run = module._call_impl
 
         def call_and_report(*args: Any, **kwargs: Any) -> Any:
+            if open_calls and in_transform():
+                return run(*args, **kwargs)
             parent = open_calls[-1] if open_calls else None
             if parent is None:
                 counts.clear()
