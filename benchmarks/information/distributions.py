@@ -5,7 +5,7 @@ from collections.abc import Callable
 from dataclasses import dataclass
 
 import numpy as np
-from scipy import special, stats
+from scipy import integrate, special, stats
 
 LN2 = math.log(2)
 
@@ -66,7 +66,7 @@ def curve(name, function, noise):
     centres = function((np.arange(4000) + 0.5) / 4000)
     grid = np.linspace(centres.min() - 6 * noise, centres.max() + 6 * noise, 3000)
     density = stats.norm.pdf(grid[:, None], centres, noise).mean(1)
-    nats = np.trapezoid(special.entr(density), grid) - stats.norm.entropy(scale=noise)
+    nats = integrate.trapezoid(special.entr(density), grid) - stats.norm.entropy(scale=noise)
 
     def sample(rows, random):
         x = random.random(rows)

@@ -103,7 +103,10 @@ def encode(model: Any, texts: list[str], tokenizer_name: str | None) -> Any:
     cut = {"truncation": True, "max_length": longest} if max(lengths) > longest else {}
     if cut:
         remark(f"Using the first {longest:,} tokens of each text, which is the model's limit.")
-    batch = dict(tokenizer(texts, padding=True, return_tensors="pt", **cut))
+    # Single texts need no segment ids, which some tokenizers give to models that misread them.
+    batch = dict(
+        tokenizer(texts, padding=True, return_tensors="pt", return_token_type_ids=False, **cut)
+    )
     return batch if from_hub else batch["input_ids"]
 
 
