@@ -1,10 +1,11 @@
 """The estimators and the plane."""
 
 import math
-from functools import partial
+from functools import cache, partial
 
 import numpy as np
 import torch
+from threadpoolctl import ThreadpoolController
 
 import eoc
 from benchmarks.surface.models import clusters, perceptron
@@ -60,11 +61,16 @@ def edge(large):
     return Race(f"{rows:,} × 1+1", between(x, y, "EDGE"), others, 0.04)
 
 
+_pools = cache(ThreadpoolController)
+
+
 def decoded(hidden, labels):
     from sklearn.linear_model import LogisticRegression
     from sklearn.model_selection import cross_val_predict
 
-    belief = cross_val_predict(LogisticRegression(), hidden, labels, method="predict_proba")
+    # With more threads, NumPy's pool and SciPy's fight, and it is up to 16 times slower.
+    with _pools().limit(limits=1):
+        belief = cross_val_predict(LogisticRegression(), hidden, labels, method="predict_proba")
     return np.log2(belief[np.arange(len(labels)), labels] * belief.shape[1]).mean()
 
 

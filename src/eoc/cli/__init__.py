@@ -33,7 +33,9 @@ COMMANDS = (
 def main(arguments: Sequence[str] | None = None) -> None:
     """Run the command line, and exit with its status."""
     if arguments is None:
-        # At exit Python would search torch's objects for garbage, for a third of a short command.
+        # Searching all of torch's objects for garbage, as they load and again at exit, would take
+        # a third of a short command.
+        gc.set_threshold(*gc.get_threshold()[:2], 200)
         atexit.register(gc.freeze)
     typer.main.get_command(build_app()).main(arguments, prog_name="eoc")
 

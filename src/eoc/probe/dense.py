@@ -9,7 +9,7 @@ from torch import Tensor, nn
 
 from eoc.core.errors import EocError
 from eoc.core.progress import progress
-from eoc.probe.gradients import main_tensor
+from eoc.probe.gradients import main_tensor, pulled_back
 from eoc.probe.inputs import Inputs
 from eoc.probe.isolation import blaming_model
 from eoc.probe.taps import Call, tapped
@@ -102,7 +102,7 @@ class _Graph:
 
         def one(cotangent: Tensor) -> Tensor:
             shaped = cotangent.view(self.end.shape)
-            return torch.autograd.grad(self.end, self.start, shaped, retain_graph=True)[0].flatten()
+            return pulled_back([self.end], [self.start], [shaped], keep_graph=True)[0].flatten()
 
         if self._batches:
             with suppress(Exception):  # Not every backward pass can be vectorised.

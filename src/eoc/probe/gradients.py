@@ -6,6 +6,7 @@ from typing import Any
 
 import torch
 from torch import Tensor, nn
+from torch.autograd.graph import _engine_run_backward
 
 from eoc.probe.inputs import Inputs
 from eoc.probe.isolation import blaming_model
@@ -28,6 +29,15 @@ def random_like(tensor: Tensor, inputs: Inputs, generator: torch.Generator) -> T
     ).to(tensor.device)
     real = inputs.real_places(tensor)
     return noise if real is None else noise.mul_(real)
+
+
+def pulled_back(
+    ends: list[Tensor], starts: list[Tensor], cotangents: list[Tensor], keep_graph: bool = False
+) -> tuple[Tensor, ...]:
+    """`torch.autograd.grad`, without the check of shapes for which it takes 0.3 s to load SymPy."""
+    return _engine_run_backward(
+        tuple(ends), tuple(cotangents), keep_graph, False, tuple(starts), True, False
+    )
 
 
 def send_back(
@@ -82,7 +92,7 @@ def send_back(
     if live and starts:
         cotangents = [random_like(tensor, inputs, generator) for tensor in live]
         with blaming_model("The model's backward pass failed, as it would in training"):
-            torch.autograd.grad(live, starts, cotangents, allow_unused=True)
+            pulled_back(live, starts, cotangents)
 
 
 def _has_own_weights(module: nn.Module) -> bool:

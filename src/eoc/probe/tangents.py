@@ -15,6 +15,7 @@ from torch.autograd.graph import saved_tensors_hooks
 from torch.nn.attention import SDPBackend, sdpa_kernel
 
 from eoc.core.errors import EocError
+from eoc.probe.gradients import pulled_back
 from eoc.probe.nested import map_tensors, tensors_in
 from eoc.probe.operations import (
     CONVOLUTIONS,
@@ -140,7 +141,7 @@ def _normalisation(weight_at: int, channels_first: bool) -> Function:
         with _own_graph():
             start = value.detach().requires_grad_()
             result = function(start, *args[1:], **kwargs)
-            (tangent,) = torch.autograd.grad(result, start, tangent)
+            (tangent,) = pulled_back([result], [start], [tangent])
         result = result.detach()
         shape = (-1, *[1] * (value.ndim - 2))
         if weight is not None:

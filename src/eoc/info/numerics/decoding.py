@@ -98,10 +98,8 @@ def _nearest(space: Tensor) -> Tensor:
     numbers = torch.arange(len(reference), dtype=torch.int32, device=space.device)
     keep = min(_NEIGHBOURS[-1], count - 1)
     nearest = torch.empty(len(space), keep, dtype=torch.int16, device=space.device)
-    columns, room = reference.T.contiguous(), space.new_empty(128, len(reference))
     for start in range(0, len(space), 128):
-        block = queries[start : start + 128]
-        distances = torch.mm(block, columns, out=room[: len(block)])
+        distances = fastest_linear(queries[start : start + 128], reference)
         distances.diagonal(start).fill_(torch.inf)
         keys = distances.view(torch.int32).bitwise_and_(-(2**_INDEX_BITS)).bitwise_or_(numbers)
         keys = keys.reshape(len(keys), -1, min(count, _BUCKETS)).amin(1)
