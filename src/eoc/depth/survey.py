@@ -71,15 +71,28 @@ class Survey(Tracer):
             places = [nodes.index(end) for end in self.ends]
             for place in places:
                 self._read(outputs[place])
+            arrived = any(self.is_signal(outputs[place]) for place in places)
         if not self.ends:
             raise EocError(
                 "No floating-point tensor in the model's output depends on its inputs. Pass a "
                 "model, or the part of one, that returns logits or features."
             )
         self._meter.finish()
+        if not arrived:
+            raise EocError(
+                f"The perturbation is lost {self._where_lost()}, so no gain can be measured. Give "
+                "that operation a derivative, as by a torch.autograd.Function, or pass the part of "
+                "the model before it."
+            )
         if all(self.readings[node].mean_square == 0 for node in self.nodes if node.is_source):
             raise EocError("The batch is all zeros, so it has no signal to follow. Pass real data.")
         return places
+
+    def _where_lost(self) -> str:
+        for layer in self.layers:
+            if layer.end is not None and math.isnan(layer.reading.perturbation):
+                return f"in {layer.call.name or 'the model'!r}"
+        return "on the way"
 
     def _send_back(self, places: list[int], generator: torch.Generator) -> None:
         layers = {(layer.call.name, layer.call.repeat): layer for layer in self.layers}

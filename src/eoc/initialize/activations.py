@@ -144,7 +144,8 @@ def _signature(node: Node, operation: Operation, places: dict[Node, int]) -> Has
         (operation.args, operation.kwargs),
         Node | Tensor,
     )
-    owner = getattr(operation.function, "__self__", None) if node.op == CUSTOM else node.op
+    function = operation.function
+    owner = getattr(function, "__self__", function) if node.op == CUSTOM else node.op
     return owner, repr(described)
 
 

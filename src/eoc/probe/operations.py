@@ -5,6 +5,8 @@ from contextlib import contextmanager
 from typing import Any
 
 import torch
+from torch._ops import OpOverload, OpOverloadPacket
+from torch.jit import ScriptFunction
 from torch.overrides import TorchFunctionMode
 
 from eoc.probe.switches import replaced
@@ -73,7 +75,20 @@ def with_argument(
     return args, {**kwargs, name: value}
 
 
+def _is_foreign(function: Any) -> bool:
+    """Whether it is another library's operator, such as a fused kernel, that returns its result."""
+    if isinstance(function, OpOverloadPacket):
+        return all(_is_foreign(getattr(function, name)) for name in function.overloads())
+    if not isinstance(function, OpOverload):
+        return False
+    return (
+        function.namespace not in ("aten", "prim", "profiler") and not function._schema.is_mutable
+    )
+
+
 def _name_of(function: Any) -> str:
+    if _is_foreign(function):
+        return CUSTOM
     name = getattr(function, "__name__", "operation")
     if name == "__get__":
         name = getattr(function.__self__, "__name__", "attribute")
@@ -102,18 +117,32 @@ class _Interception(TorchFunctionMode):
 def intercepted(handler: Handler) -> Iterator[None]:
     """Route each operation through `handler(name, function, args, kwargs)`, which performs it.
 
-    In-place methods have a name that ends in an underscore. A `torch.autograd.Function` counts as
-    one operation, named `CUSTOM`.
+    In-place methods have a name that ends in an underscore. A `torch.autograd.Function`, a
+    scripted function and another library's operator each count as one operation, named `CUSTOM`.
     """
     # Patching the base class also catches an `apply` that was bound earlier.
     base: Any = torch.autograd.Function.__base__
+    run_script, recast = vars(ScriptFunction)["__call__"], torch.Tensor.as_subclass
 
     def apply(cls: Any, *args: Any, **kwargs: Any) -> Any:
-        function = super(base, cls).apply
+        return whole(super(base, cls).apply, args, kwargs)
+
+    def call(script: Any, *args: Any, **kwargs: Any) -> Any:
+        return whole(run_script.__get__(script), args, kwargs)
+
+    def as_subclass(*args: Any) -> Any:
+        return whole(recast, args, {}, "as_subclass")
+
+    def whole(function: Callable[..., Any], args: Args, kwargs: Kwargs, name: str = CUSTOM) -> Any:
         if not torch._C._is_torch_function_mode_enabled():
             return function(*args, **kwargs)
         with unobserved():
-            return handler(CUSTOM, function, args, kwargs)
+            return handler(name, function, args, kwargs)
 
-    with replaced(base, "apply", classmethod(apply)), _Interception(handler):
+    with (
+        replaced(base, "apply", classmethod(apply)),
+        replaced(ScriptFunction, "__call__", call),
+        replaced(torch.Tensor, "as_subclass", as_subclass),
+        _Interception(handler),
+    ):
         yield

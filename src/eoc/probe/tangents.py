@@ -27,6 +27,7 @@ from eoc.probe.operations import (
     with_argument,
 )
 from eoc.probe.products import fastest_linear
+from eoc.probe.switches import replaced
 
 Function = Callable[..., Any]
 
@@ -36,8 +37,17 @@ _DIFFERENCE_STEP = 1e-6
 @contextmanager
 def carrying() -> Iterator[None]:
     """The context in which `attach`, `split` and `carry` work."""
-    with forward_ad.dual_level(), sdpa_kernel(SDPBackend.MATH):
+    with (
+        forward_ad.dual_level(),
+        sdpa_kernel(SDPBackend.MATH),
+        # Inference mode would drop the perturbation, where `no_grad` only stops the gradient.
+        replaced(torch.inference_mode, "__enter__", _enter_as_no_grad),
+    ):
         yield
+
+
+def _enter_as_no_grad(mode: Any) -> None:
+    mode._inference_mode_context = torch.set_grad_enabled(not mode.mode)
 
 
 def attach(value: Tensor, tangent: Tensor) -> Tensor:
@@ -178,6 +188,13 @@ def _through_detach(_function: Function, args: Args, _kwargs: Kwargs) -> Tensor 
     return attach(value.detach(), tangent) if value.requires_grad else args[0].view_as(args[0])
 
 
+def _custom(function: Function, args: Args, kwargs: Kwargs) -> Any:
+    """A script carries it by itself. An operator without a forward rule would silently drop it."""
+    if isinstance(getattr(function, "__self__", None), torch.jit.ScriptFunction):
+        return None
+    return _without_forward_rule(function, args, kwargs)
+
+
 def _unfused(function: Function, args: Args, kwargs: Kwargs) -> Any:
     """The fused recurrent kernels have neither a forward rule nor a second derivative."""
     with ExitStack() as stack:
@@ -276,5 +293,5 @@ _RULES: dict[str, Function] = {
     "batch_norm": _normalisation(3, channels_first=True),
     "group_norm": _normalisation(2, channels_first=True),
     "layer_norm": _normalisation(2, channels_first=False),
-    CUSTOM: _without_forward_rule,
+    CUSTOM: _custom,
 }

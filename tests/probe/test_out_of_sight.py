@@ -1,5 +1,8 @@
-"""Models that use `torch.func` or autograd in their own forward pass."""
+"""Models whose forward pass works out of sight: in transforms, scripts and foreign operators."""
 
+import warnings
+
+import numpy as np
 import pytest
 import torch
 from torch import nn
@@ -26,7 +29,33 @@ def descending(m, x):
         return x - torch.autograd.grad(energy, x, create_graph=True)[0]
 
 
+@torch.library.custom_op("eoc_tests::sine", mutates_args=())
+def sine(x: torch.Tensor) -> torch.Tensor:
+    return torch.from_numpy(np.sin(x.numpy()))
+
+
+sine.register_autograd(
+    lambda ctx, pull: pull * ctx.saved_tensors[0].cos(),
+    setup_context=lambda ctx, inputs, output: ctx.save_for_backward(*inputs),
+)
+
+with warnings.catch_warnings(action="ignore"):  # Scripting is deprecated, and still common.
+
+    @torch.jit.script
+    def swish(x):
+        return x * x.sigmoid()
+
+
+class Tagged(torch.Tensor):
+    pass
+
+
 FORWARDS = {
+    "operator": lambda m, x: sine(m.body(x)),
+    "packet": lambda m, x: torch.ops.eoc_tests.sine(m.body(x)),
+    "script": lambda m, x: swish(m.body(x)),
+    "subclass": lambda m, x: m.body(x).as_subclass(Tagged).sin().as_subclass(torch.Tensor),
+    "inference": lambda m, x: x + torch.inference_mode()(m.body)(x),
     "mask": masked,
     "rows": lambda m, x: vmap(lambda row: row.sin() * row.sum())(m.body(x)),
     "chunks": lambda m, x: vmap(torch.sin, chunk_size=20)(m.body(x)),
@@ -75,4 +104,10 @@ def test_layers_under_a_transform_are_reported_as_such():
 def test_a_gradient_through_a_custom_function_is_refused():
     model = stack(descending, Wrapped(lambda _, x: OldTanh.apply(x)))
     with pytest.raises(eoc.EocError, match="differentiates through a custom function"):
+        eoc.diagnose(model, torch.randn(16, WIDTH))
+
+
+def test_a_lost_perturbation_is_never_healthy():
+    model = stack(lambda m, x: torch.histc(m.body(x).detach(), WIDTH).expand_as(x))
+    with pytest.raises(eoc.EocError, match="perturbation is lost in '1'"):
         eoc.diagnose(model, torch.randn(16, WIDTH))
