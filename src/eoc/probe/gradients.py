@@ -91,7 +91,10 @@ def send_back(
     del outputs
     if live and starts:
         cotangents = [random_like(tensor, inputs, generator) for tensor in live]
-        with blaming_model("The model's backward pass failed, as it would in training"):
+        with blaming_model(
+            "The model's backward pass failed in eval mode. If it keeps a cache there, turn that "
+            "off, as by use_cache=False"
+        ):
             pulled_back(live, starts, cotangents)
 
 
