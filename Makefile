@@ -15,7 +15,7 @@ lint: .venv/installed
 	$(BIN)/ruff format --check .
 	$(BIN)/mypy
 
-# About ten minutes, on Linux and a quiet machine. ONLY='KSG eoc*' picks rows.
+# Under ten minutes, on Linux and a quiet machine. ONLY='KSG eoc*' picks rows.
 bench: .venv/peers
 	$(BIN)/python -m benchmarks.surface $(foreach pattern,$(ONLY),'$(pattern)')
 

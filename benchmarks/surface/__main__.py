@@ -44,7 +44,7 @@ def row(name, large):
 
 
 def main(patterns):
-    print("", *COLUMNS, "", sep=" | ")
+    print(f"| {' | '.join(COLUMNS)} |")
     print("|---" * len(COLUMNS) + "|")
     for name in sorted(RACES, key=lambda name: name.startswith("eoc ")):
         if any(fnmatchcase(name, pattern) for pattern in patterns):

@@ -20,10 +20,11 @@ PUBLISHED = {
     "tanh-orthogonal": (96.45, 5),
 }
 
-# Fixed beforehand, below the 0.01 / depth that suits narrower networks, and not searched. `paper`
-# also tries a third of each and three times each, and chooses on validation data.
+# The first was chosen on validation data, by benchmarks/deep_tanh_rates.toml. The others were fixed
+# beforehand, below the 0.01 / depth that suits narrower networks. `paper` also tries a third of
+# each and three times each, and chooses on validation data.
 _RATES = {
-    "tanh-auto": 2e-5,
+    "tanh-auto": 5e-6,
     "relu-auto": 2e-5,
     "relu-gaussian": 2e-5,
     "relu-orthogonal": 2e-5,
