@@ -105,22 +105,21 @@ class Diagnosis(Result):
 def diagnose(model: nn.Module, inputs: Any, *, seed: int = DEFAULT_SEED) -> Diagnosis:
     """Will this network train, and if not, which layer is to blame?
 
-        One pass carries a random perturbation forward beside the signal, and one sends a random
-        cotangent back, so no labels are needed. Together they cost a few training steps. Dropout is
-        off, and a BatchNorm uses the batch's statistics if it is in train mode or has seen no data.
+    One pass carries a random perturbation forward beside the signal, and one sends a random
+    cotangent back, so no labels are needed. Together they cost a few training steps. Dropout is
+    off, and a BatchNorm uses the batch's statistics if it is in train mode or has seen no data.
 
-        Args:
-            model: any module. It is left as it was.
-            inputs: a tensor, a tuple of positional arguments, or a mapping of keyword arguments.
-                Real data is best, and 16 to 64 samples are enough.
-            seed: for the perturbation and the cotangent.
+    Args:
+        model: any module. It is left as it was.
+        inputs: a tensor, a tuple of positional arguments, or a mapping of keyword arguments.
+            Real data is best, and 16 to 64 samples are enough.
+        seed: for the perturbation and the cotangent.
 
-        >>> import torch
-        >>> from torch import nn
-    from torch.jit import ScriptModule
-        >>> model = nn.Sequential(*[m for _ in range(50) for m in (nn.Linear(64, 64), nn.ReLU())])
-        >>> diagnose(model, torch.randn(32, 64)).verdict
-        'ordered'
+    >>> import torch
+    >>> from torch import nn
+    >>> model = nn.Sequential(*[m for _ in range(50) for m in (nn.Linear(64, 64), nn.ReLU())])
+    >>> diagnose(model, torch.randn(32, 64)).verdict
+    'ordered'
     """
     with isolated(require_module(model), "batch", seed=seed) as sandbox:
         batch = Inputs.viewed(inputs, sandbox)
