@@ -1,23 +1,24 @@
 """An activation made ready for the theory: its values, its kinks and its Gaussian averages."""
 
-from functools import cache, cached_property
+from collections.abc import Callable
+from functools import cache, cached_property, partial
 from types import BuiltinFunctionType
-from typing import TypeAlias
+from typing import Any, TypeAlias
 
 import numpy as np
 
-from eoc.meanfield.elementwise import Elementwise, Function, known_name
 from eoc.meanfield.moments import Moments
+from eoc.meanfield.named import Formula, evaluate, known_name
 from eoc.meanfield.panels import Panels
 
 
 class Activation:
     """Call it on an array for φ and φ'. Make one with `as_activation`."""
 
-    def __init__(self, function: Elementwise) -> None:
-        self.name = function.name
+    def __init__(self, name: str, function: Formula) -> None:
+        self.name = name
         self._function = function
-        self._panels = Panels(function)
+        self._panels = Panels(name, function)
         self.moments = Moments(self._panels.samples())
 
     def __call__(self, x: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
@@ -35,7 +36,7 @@ class Activation:
         return _mirrored(positive[self._panels.is_kink(positive)])
 
 
-ActivationLike: TypeAlias = str | Function | Activation
+ActivationLike: TypeAlias = str | Callable[[Any], Any] | Activation
 
 
 def as_activation(activation: ActivationLike) -> Activation:
@@ -48,13 +49,22 @@ def as_activation(activation: ActivationLike) -> Activation:
         "torch"
     ):
         return _stateless(activation)
-    return Activation(Elementwise(activation))
+    return _analysed(activation)
+
+
+def _analysed(activation: Any) -> Activation:
+    if isinstance(activation, str):
+        return Activation(activation, partial(evaluate, activation))
+    from eoc.meanfield.elementwise import Elementwise
+
+    function = Elementwise(activation)
+    return Activation(function.name, function)
 
 
 @cache
-def _stateless(activation: str | Function) -> Activation:
+def _stateless(activation: Any) -> Activation:
     """A name or one of torch's compiled functions, which cannot change between calls."""
-    return Activation(Elementwise(activation))
+    return _analysed(activation)
 
 
 def _mirrored(positive: np.ndarray) -> np.ndarray:

@@ -11,43 +11,10 @@ from torch import nn
 from torch.nn import functional as F
 from torch.overrides import TorchFunctionMode
 
-from eoc.core.errors import EocError, require_choice
+from eoc.core.errors import EocError
 from eoc.core.interrupts import tidy_interrupts
 
 Function = Callable[[torch.Tensor], torch.Tensor]
-
-NAMED: dict[str, Function] = {
-    "celu": F.celu,
-    "elu": F.elu,
-    "erf": torch.erf,
-    "gelu": F.gelu,
-    "gelu_tanh": partial(F.gelu, approximate="tanh"),
-    "hardsigmoid": F.hardsigmoid,
-    "hardswish": F.hardswish,
-    "hardtanh": F.hardtanh,
-    "leaky_relu": F.leaky_relu,
-    "linear": torch.clone,
-    "mish": F.mish,
-    "relu": torch.relu,
-    "relu6": F.relu6,
-    "selu": F.selu,
-    "sigmoid": torch.sigmoid,
-    "silu": F.silu,
-    "sin": torch.sin,
-    "softplus": F.softplus,
-    "softsign": F.softsign,
-    "tanh": torch.tanh,
-}
-_SPELLINGS = {name.replace("_", ""): name for name in NAMED} | {
-    "identity": "linear",
-    "swish": "silu",
-}
-
-
-def known_name(name: str) -> str:
-    """The key of `NAMED` that `name` means, whatever its case and hyphens."""
-    plain = "".join(filter(str.isalnum, name.lower()))
-    return _SPELLINGS.get(plain) or require_choice("activation", name, NAMED)
 
 
 class _InFloat64(TorchFunctionMode):
@@ -77,9 +44,6 @@ class Elementwise:
     """A checked function of one number, applied to arrays."""
 
     def __init__(self, activation: Any) -> None:
-        if isinstance(activation, str):
-            self.name, self._function = activation, NAMED[activation]
-            return
         if isinstance(activation, type):
             hint = ".apply" if issubclass(activation, torch.autograd.Function) else "()"
             name = activation.__name__

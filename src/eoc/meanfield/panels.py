@@ -11,7 +11,7 @@ import numpy as np
 from numpy.polynomial import legendre
 
 from eoc.core.errors import EocError
-from eoc.meanfield.elementwise import Elementwise
+from eoc.meanfield.named import Formula
 
 # Breaks that resolve a Gaussian, in standard deviations from its mean.
 DEVIATIONS = np.array([-8.5, -5.5, -3.5, -2, -1, 0, 1, 2, 3.5, 5.5, 8.5])
@@ -64,8 +64,8 @@ class Samples(NamedTuple):
 class Panels:
     """`breaks` run from 0 to as far as the activation is finite and can be resolved."""
 
-    def __init__(self, function: Elementwise) -> None:
-        self._function = function
+    def __init__(self, name: str, function: Formula) -> None:
+        self._name, self._function = name, function
         near = np.abs(function(np.linspace(-2, 2, 16)))
         self._size = float(np.max(near, where=np.isfinite(near), initial=0.0))
         self.breaks = self._subdivide()
@@ -116,7 +116,7 @@ class Panels:
             return np.where(size < _LARGEST_VALUE, misfit, np.nan).max(0)
 
     def _subdivide(self) -> np.ndarray:
-        name = self._function.name
+        name = self._name
         found, reach, cause = [_OCTAVES], _OCTAVES[-1], ""
         low, high = _OCTAVES[:-1], _OCTAVES[1:]
         while len(low):
