@@ -12,7 +12,7 @@ from eoc.depth.outliers import OUTLIER_DECADES, greatest_outlier
 from eoc.depth.survey import Survey
 
 # In decades of a squared quantity, in the order in which the verdicts apply. They are set on the
-# calibration half of the trainability benchmark; see docs/benchmarks.md.
+# calibration half of the trainability benchmark; see docs/trainability.md.
 LIMITS = {"exploding": 6.0, "vanishing": 6.0, "chaotic": 5.5, "ordered": 6.0, "collapsed": 2.8}
 # A case is marginal within this share of a limit.
 _MARGIN = 0.2

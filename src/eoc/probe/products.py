@@ -1,4 +1,4 @@
-"""Matrix products through oneDNN, which on AMD processors is about twice as fast as torch's MKL."""
+"""Matrix products through oneDNN, up to twice as fast as torch's MKL on AMD with AVX-512."""
 
 import torch
 from torch import Tensor
