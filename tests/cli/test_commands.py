@@ -23,6 +23,19 @@ def test_help_loads_nothing_heavy():
     assert all(f"  {command} " in done.stdout for command in COMMANDS)
 
 
+@pytest.mark.skipif(sys.platform != "linux", reason="Elsewhere torch has another OpenMP.")
+@pytest.mark.parametrize(
+    ("own", "spins"),
+    [({}, 300), ({"GOMP_SPINCOUNT": "77"}, 77), ({"OMP_WAIT_POLICY": "passive"}, 0)],
+)
+def test_threads_spin_briefly_unless_the_user_chose(own, spins):
+    settings = {k: v for k, v in os.environ.items() if not k.startswith(("OMP_", "GOMP_"))}
+    line = [sys.executable, "-m", "eoc", "critical", "torch:tanh"]
+    shown = settings | own | {"OMP_DISPLAY_ENV": "verbose"}
+    done = subprocess.run(line, env=shown, capture_output=True, text=True, check=True)
+    assert f"GOMP_SPINCOUNT = '{spins}'" in done.stderr
+
+
 @pytest.mark.parametrize("command", COMMANDS)
 def test_every_command_has_help(eoc, command):
     outcome = eoc(f"{command} --help")

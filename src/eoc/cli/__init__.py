@@ -7,6 +7,7 @@ bad input, and imports torch, NumPy and the library inside its body, so that `--
 
 import atexit
 import gc
+import os
 from collections.abc import Sequence
 from importlib import import_module
 from typing import Annotated
@@ -33,11 +34,19 @@ COMMANDS = (
 def main(arguments: Sequence[str] | None = None) -> None:
     """Run the command line, and exit with its status."""
     if arguments is None:
-        # Searching all of torch's objects for garbage, as they load and again at exit, would take
-        # a third of a short command.
-        gc.set_threshold(*gc.get_threshold()[:2], 200)
-        atexit.register(gc.freeze)
+        _tune_own_process()
     typer.main.get_command(build_app()).main(arguments, prog_name="eoc")
+
+
+def _tune_own_process() -> None:
+    # Searching all of torch's objects for garbage, as they load and again at exit, would take a
+    # third of a short command.
+    gc.set_threshold(*gc.get_threshold()[:2], 200)
+    atexit.register(gc.freeze)
+    # By default torch's threads spin for milliseconds after each operation. If another program
+    # holds a core, that makes small operations fifty times slower. It is read as torch loads.
+    if "OMP_WAIT_POLICY" not in os.environ:
+        os.environ.setdefault("GOMP_SPINCOUNT", "300")
 
 
 def build_app() -> typer.Typer:
