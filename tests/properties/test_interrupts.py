@@ -17,6 +17,14 @@ from tests.properties.calls import CALLS, looped_model
 TIDYING = {"__enter__", "__exit__"}
 
 
+@pytest.fixture(autouse=True)
+def as_on_a_terminal():
+    """A job that a shell starts in the background inherits an ignored SIGINT."""
+    inherited = signal.signal(signal.SIGINT, signal.default_int_handler)
+    yield
+    signal.signal(signal.SIGINT, inherited)
+
+
 def traced(work, on_call):
     def trace(frame, _event, _argument):
         on_call(frame)
