@@ -89,7 +89,8 @@ def test_a_call_leaves_no_trace_wherever_it_is_interrupted(name):
 
     with untouched(model):
         CALLS[name](model, x)
-    delicate, total = delicate_moments(work)
+    # Early calls still fill caches, and their last moments never come in later ones.
+    delicate, total = min((delicate_moments(work) for _ in range(3)), key=lambda found: found[1])
     # These two enter nearly every context, so the other calls get a sample.
     stride = 1 if name in ("init_", "closure") else 12
     for at in (*delicate[::stride], *np.linspace(0, 0.9 * total, 5, dtype=int)):
