@@ -36,10 +36,12 @@ class _Patient:
         self._retries, self._closing = 0, False
 
     def __call__(self, number: int, frame: FrameType | None) -> None:
-        names = {each.f_code.co_name for each, _ in traceback.walk_stack(frame)}
+        names = [each.f_code.co_name for each, _ in traceback.walk_stack(frame)]
+        # Python drops an exception that is raised while it closes a generator expression.
+        delicate = "__enter__" in names or "__exit__" in names or names[:1] == ["<genexpr>"]
         if self._closing:
             self._retries += 1
-        elif names & {"__enter__", "__exit__"} and self._retries < _MOST_RETRIES:
+        elif delicate and self._retries < _MOST_RETRIES:
             self._retries += 1
             self._timer = threading.Timer(_RETRY_SECONDS, signal.raise_signal, [number])
             self._timer.start()
