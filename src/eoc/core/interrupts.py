@@ -38,7 +38,7 @@ class _Patient:
     def __call__(self, number: int, frame: FrameType | None) -> None:
         names = [each.f_code.co_name for each, _ in traceback.walk_stack(frame)]
         # Python drops an exception that is raised while it closes a generator expression.
-        delicate = "__enter__" in names or "__exit__" in names or names[:1] == ["<genexpr>"]
+        delicate = "__enter__" in names or "__exit__" in names or "<genexpr>" in names
         if self._closing:
             self._retries += 1
         elif delicate and self._retries < _MOST_RETRIES:
