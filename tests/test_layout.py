@@ -24,7 +24,9 @@ def packages_imported(path):
             prefix = f"{node.module}." if isinstance(node, ast.ImportFrom) else ""
             for alias in node.names:
                 top, _, rest = (prefix + alias.name).partition(".")
-                name = eoc._HOMES.get(rest, rest).partition(".")[0]
+                name = rest.partition(".")[0]
+                if top == "eoc" and name in eoc.__all__ and name not in LEVEL:
+                    name = getattr(eoc, name).__module__.split(".")[1]
                 if top == "eoc" and name in LEVEL:
                     yield name
 

@@ -1,18 +1,20 @@
 """Tell where a PyTorch network stands between order and chaos, and put it on the edge."""
 
-from typing import TYPE_CHECKING
-
-from eoc.core.lazy import lazy_names
-
-if TYPE_CHECKING:
-    from eoc import dynamics, info, meanfield, report, training
-    from eoc.core.errors import EocError
-    from eoc.core.estimate import Estimate
-    from eoc.depth import diagnose
-    from eoc.dynamics import bifurcation, lyapunov_spectrum, stability
-    from eoc.info import information_plane
-    from eoc.initialize import init_
-    from eoc.training import EdgeControl, Monitor
+lazy import eoc.depth as depth
+lazy import eoc.dynamics as dynamics
+lazy import eoc.experiments as experiments
+lazy import eoc.info as info
+lazy import eoc.initialize as initialize
+lazy import eoc.meanfield as meanfield
+lazy import eoc.report as report
+lazy import eoc.training as training
+lazy from eoc.core.errors import EocError
+lazy from eoc.core.estimate import Estimate
+lazy from eoc.depth import diagnose
+lazy from eoc.dynamics import bifurcation, lyapunov_spectrum, stability
+lazy from eoc.info import information_plane
+lazy from eoc.initialize import init_
+lazy from eoc.training import EdgeControl, Monitor
 
 __version__ = "0.1.0"
 
@@ -22,38 +24,17 @@ __all__ = [
     "Estimate",
     "Monitor",
     "bifurcation",
+    "depth",
     "diagnose",
     "dynamics",
+    "experiments",
     "info",
     "information_plane",
     "init_",
+    "initialize",
     "lyapunov_spectrum",
     "meanfield",
     "report",
     "stability",
     "training",
 ]
-
-_HOMES = {
-    "EdgeControl": "training",
-    "EocError": "core.errors",
-    "Estimate": "core.estimate",
-    "Monitor": "training",
-    "bifurcation": "dynamics",
-    "diagnose": "depth",
-    "information_plane": "info",
-    "init_": "initialize",
-    "lyapunov_spectrum": "dynamics",
-    "stability": "dynamics",
-}
-_PACKAGES = (
-    "depth",
-    "dynamics",
-    "experiments",
-    "info",
-    "initialize",
-    "meanfield",
-    "report",
-    "training",
-)
-__getattr__, __dir__ = lazy_names(__name__, _HOMES | {name: name for name in _PACKAGES})

@@ -11,7 +11,7 @@ from tests.models import Tagger, Wrapped, mlp, sentences, untouched
 
 
 def same_values(first, second):
-    return all(map(torch.equal, first.values(), second.values()))
+    return all(map(torch.equal, first.values(), second.values(), strict=True))
 
 
 def test_every_parameter_is_changed_or_skipped_with_a_reason():

@@ -163,18 +163,6 @@ def test_an_old_style_function_is_like_the_builtin():
             np.testing.assert_allclose(old.layers[column], builtin.layers[column], rtol=1e-3)
 
 
-@pytest.mark.filterwarnings("ignore:`torch.jit.script.*` is deprecated")
-def test_a_scripted_part_is_measured_as_a_whole():
-    model = nn.Sequential(mlp(nn.Tanh, 2), mlp(nn.Tanh, 30), nn.Linear(32, 4))
-    x = torch.randn(8, 32)
-    plain = eoc.diagnose(model, x)
-    model[1] = torch.jit.script(model[1])
-    scripted = eoc.diagnose(model, x)
-    assert (scripted.verdict, scripted.culprit) == ("ordered", "1")
-    assert scripted.gain.value == pytest.approx(plain.gain.value, rel=1e-3)
-    assert "TorchScript" in scripted.not_measured["1"]
-
-
 @pytest.mark.parametrize("call", [eoc.diagnose, init_and_undo])
 def test_padded_places_are_ignored(call):
     model, batch = Tagger(), sentences()

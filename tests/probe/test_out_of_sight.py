@@ -1,6 +1,4 @@
-"""Models whose forward pass works out of sight: in transforms, scripts and foreign operators."""
-
-import warnings
+"""Models whose forward pass works out of sight: in transforms and foreign operators."""
 
 import numpy as np
 import pytest
@@ -39,12 +37,6 @@ sine.register_autograd(
     setup_context=lambda ctx, inputs, output: ctx.save_for_backward(*inputs),
 )
 
-with warnings.catch_warnings(action="ignore"):  # Scripting is deprecated, and still common.
-
-    @torch.jit.script
-    def swish(x):
-        return x * x.sigmoid()
-
 
 class Tagged(torch.Tensor):
     pass
@@ -53,7 +45,6 @@ class Tagged(torch.Tensor):
 FORWARDS = {
     "operator": lambda m, x: sine(m.body(x)),
     "packet": lambda m, x: torch.ops.eoc_tests.sine(m.body(x)),
-    "script": lambda m, x: swish(m.body(x)),
     "subclass": lambda m, x: m.body(x).as_subclass(Tagged).sin().as_subclass(torch.Tensor),
     "inference": lambda m, x: x + torch.inference_mode()(m.body)(x),
     "mask": masked,

@@ -2,7 +2,7 @@
 
 A command is a function in a module of its own name, listed in `COMMANDS`. Its docstring is its
 help. It takes its shared options from `options`, prints with `output.show`, raises `EocError` for
-bad input, and imports torch, NumPy and the library inside its body, so that `--help` stays quick.
+bad input, and imports torch, NumPy and the library lazily, so that `--help` stays quick.
 """
 
 import atexit

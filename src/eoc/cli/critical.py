@@ -7,6 +7,7 @@ import typer
 from eoc.cli.options import Html, Json
 from eoc.cli.reporting import deliver, protect
 from eoc.core.factories import blaming_user, load_factory
+lazy from eoc.meanfield import critical_point
 
 
 def critical(
@@ -30,8 +31,6 @@ def critical(
 
     Example: eoc critical tanh --depth 200
     """
-    from eoc.meanfield import critical_point
-
     protect([activation], html=html)
     function: Any = load_factory(activation) if ":" in activation else activation
     if isinstance(function, type):

@@ -4,11 +4,13 @@ from pathlib import Path
 from typing import Annotated
 
 import typer
+lazy from matplotlib import use
 
 from eoc.cli.options import Device, Json, Seed, writable
 from eoc.cli.output import remark, show
 from eoc.core.errors import EocError, require_device
 from eoc.core.files import writing
+lazy from eoc.experiments.demo import run_demo
 
 
 def demo(
@@ -20,10 +22,6 @@ def demo(
     seed: Seed = 0,
 ) -> None:
     """Watch a deep network fail to train, and then train from the edge."""
-    from matplotlib import use
-
-    from eoc.experiments.demo import run_demo
-
     if out.suffix.lower() not in (".png", ".svg", ".pdf"):
         raise EocError(f"The picture can be .png, .svg or .pdf. Name it {out.stem}.png.")
     result = run_demo(seed=seed, device=require_device(device))

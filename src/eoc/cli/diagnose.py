@@ -9,6 +9,10 @@ from eoc.cli.failures import TROUBLE_FOUND
 from eoc.cli.options import Html, Json
 from eoc.cli.reporting import deliver, protect
 from eoc.cli.source import Source, taking_source
+lazy import eoc
+lazy from eoc.cli.loading.batches import make_batch
+lazy from eoc.cli.loading.models import build_model
+lazy from eoc.report import describe
 
 
 @taking_source
@@ -24,11 +28,6 @@ def diagnose(
 
     Example: eoc diagnose model.py:make_model --shape 64,3,32,32 --html report.html
     """
-    import eoc
-    from eoc.cli.loading.batches import make_batch
-    from eoc.cli.loading.models import build_model
-    from eoc.report import describe
-
     protect(source.files(), html=html)
     model = build_model(source)
     batch = make_batch(source, model, usual_rows=64, most_rows=1024)

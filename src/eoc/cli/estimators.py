@@ -1,18 +1,15 @@
 """Estimators of information, by name."""
 
-from __future__ import annotations
-
 import dataclasses
 import re
-from typing import TYPE_CHECKING, Annotated
+from typing import Annotated
 
 import typer
 
 from eoc.cli.options import parse_settings
 from eoc.core.errors import EocError, require_choice
-
-if TYPE_CHECKING:
-    from eoc.info import Estimator
+lazy from eoc import info
+lazy from eoc.info import Estimator
 
 EstimatorName = Annotated[
     str | None,
@@ -26,8 +23,6 @@ EstimatorSettings = Annotated[
 
 def make_estimator(name: str | None, pairs: list[str] | None) -> Estimator | None:
     """The estimator that the options name, or None for the library's default."""
-    from eoc import info
-
     if name is None:
         if pairs:
             raise EocError("--set changes an estimator's settings. Name it with --estimator.")

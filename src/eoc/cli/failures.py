@@ -26,7 +26,7 @@ def guarded(command: Callable[..., None]) -> Callable[..., None]:
         try:
             with reserved_stdout() if arguments.get("as_json") else nullcontext():
                 command(**arguments)
-        except (typer.Exit, typer.BadParameter, BrokenPipeError):
+        except typer.Exit, typer.BadParameter, BrokenPipeError:
             raise
         except KeyboardInterrupt:
             _stop("Interrupted.", INTERRUPTED)

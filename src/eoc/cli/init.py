@@ -11,6 +11,11 @@ from eoc.cli.output import remark
 from eoc.cli.reporting import deliver, protect
 from eoc.cli.source import Source, taking_source
 from eoc.core.errors import require_choice
+lazy import eoc
+lazy from eoc.cli.loading.batches import make_batch
+lazy from eoc.cli.loading.models import build_model
+lazy from eoc.cli.loading.weights import require_replaceable, save_weights
+lazy from eoc.report import describe
 
 
 @taking_source
@@ -32,12 +37,6 @@ def init(
 
     Example: eoc init model.py:make_model --shape 64,3,32,32 --out start.safetensors
     """
-    import eoc
-    from eoc.cli.loading.batches import make_batch
-    from eoc.cli.loading.models import build_model
-    from eoc.cli.loading.weights import require_replaceable, save_weights
-    from eoc.report import describe
-
     require_choice("--start", start, ("auto", "orthogonal", "gaussian"))
     protect(source.files(), out=out, html=html)
     require_replaceable(out)

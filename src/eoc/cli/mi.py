@@ -4,11 +4,14 @@ from pathlib import Path
 from typing import Annotated, Any
 
 import typer
+lazy import torch
 
 from eoc.cli.estimators import EstimatorName, EstimatorSettings, make_estimator
 from eoc.cli.options import Device, Html, Json, Seed
 from eoc.cli.reporting import deliver, protect
 from eoc.core.errors import require_device
+lazy from eoc.cli.loading.variables import read_targets, read_values
+lazy from eoc.info import mutual_information
 
 
 def mi(
@@ -29,15 +32,10 @@ def mi(
 
     Example: eoc mi hidden.npy labels.npy
     """
-    from eoc.cli.loading.variables import read_targets, read_values
-    from eoc.info import mutual_information
-
     protect([x, y], html=html)
     method = make_estimator(estimator, settings)
     values: Any = read_values(x)
     if device != "cpu" and values.dtype.kind == "f":
-        import torch
-
         values = torch.tensor(values, device=require_device(device))
     result = mutual_information(values, read_targets(y, classes), method, seed=seed)
     deliver(result, f"{Path(x).name} and {Path(y).name}", as_json, html)

@@ -50,6 +50,6 @@ def parse_settings(option: str, pairs: list[str] | None) -> dict[str, Any]:
             raise EocError(f"{option} takes NAME=VALUE, not {pair!r}.")
         try:
             settings[name] = ast.literal_eval(text.title() if text in ("true", "false") else text)
-        except (ValueError, SyntaxError):
+        except ValueError, SyntaxError:
             settings[name] = text
     return settings

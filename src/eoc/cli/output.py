@@ -1,17 +1,14 @@
 """Printing. Results go to standard output, and remarks to standard error."""
 
-from __future__ import annotations
-
 import json
 import os
 import sys
 from collections.abc import Iterator
 from contextlib import contextmanager, redirect_stdout
 from contextvars import ContextVar
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
-if TYPE_CHECKING:
-    from eoc.core.result import Result
+lazy from eoc.core.result import Result, to_json
 
 _held: ContextVar[list[str] | None] = ContextVar("held", default=None)
 
@@ -26,8 +23,6 @@ def show(result: Result, as_json: bool) -> None:
 
 def show_json(value: Any) -> None:
     """Print a result, or lists and mappings of them, as strict JSON."""
-    from eoc.core.result import to_json
-
     text = json.dumps(to_json(value), indent=2, allow_nan=False)
     held = _held.get()
     if held is None:

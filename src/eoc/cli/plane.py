@@ -8,6 +8,10 @@ from eoc.cli.estimators import EstimatorName, EstimatorSettings, make_estimator
 from eoc.cli.options import Html, Json
 from eoc.cli.reporting import deliver, protect
 from eoc.cli.source import Source, taking_source
+lazy import eoc
+lazy from eoc.cli.loading.batches import make_batch
+lazy from eoc.cli.loading.models import build_model
+lazy from eoc.cli.loading.variables import read_labels
 
 
 @taking_source
@@ -29,11 +33,6 @@ def plane(
 
     Example: eoc plane model.py:make_model --inputs data.npz:x --labels data.npz:y
     """
-    import eoc
-    from eoc.cli.loading.batches import make_batch
-    from eoc.cli.loading.models import build_model
-    from eoc.cli.loading.variables import read_labels
-
     protect([*source.files(), labels], html=html)
     method = make_estimator(estimator, settings)
     targets = read_labels(labels) if labels else None

@@ -7,6 +7,8 @@ import typer
 
 from eoc.cli.options import Json, writable
 from eoc.cli.reporting import deliver, protect
+lazy from eoc.cli.runs import describe_run
+lazy from eoc.experiments import read_run
 
 
 def report(
@@ -23,9 +25,6 @@ def report(
 
     Example: eoc report runs/mlp --html mlp.html
     """
-    from eoc.cli.runs import describe_run
-    from eoc.experiments import read_run
-
     result = read_run(run)
     page = html or Path(result.folder) / "report.html"
     protect((str(path) for path in run.rglob("*") if path.suffix != ".html"), html=page)

@@ -3,11 +3,19 @@
 from typing import Annotated, Any
 
 import typer
+lazy from torch import nn
 
 from eoc.cli.options import Html, Json
 from eoc.cli.reporting import deliver, protect
 from eoc.cli.source import Source, taking_source
 from eoc.core.errors import EocError, require_choice
+lazy import eoc
+lazy from eoc.cli.loading.batches import as_tensor, make_batch, read_batch
+lazy from eoc.cli.loading.files import read_array
+lazy from eoc.cli.loading.hub import is_hub_model
+lazy from eoc.cli.loading.models import build_model
+lazy from eoc.probe.nested import map_tensors
+lazy from eoc.training.locating import locate
 
 
 @taking_source
@@ -41,8 +49,6 @@ def stability(
 
     Example: eoc stability model.py:make_block --shape 16,256
     """
-    from eoc.cli.loading.models import build_model
-
     protect([*source.files(), drive], html=html)
     options = {"steps": steps, "burn_in": burn_in, "precision": precision, "max_steps": max_steps}
     if operator is None:
@@ -55,14 +61,6 @@ def stability(
 
 
 def _of_map(source: Source, f: Any, drive: str | None, options: dict[str, Any]) -> Any:
-    from torch import nn
-
-    import eoc
-    from eoc.cli.loading.batches import as_tensor, read_batch
-    from eoc.cli.loading.files import read_array
-    from eoc.cli.loading.hub import is_hub_model
-    from eoc.probe.nested import map_tensors
-
     if source.text or is_hub_model(f):
         raise EocError(
             "This model's output cannot be its input. Name a block to iterate, as in "
@@ -81,9 +79,6 @@ def _of_map(source: Source, f: Any, drive: str | None, options: dict[str, Any]) 
 
 
 def _of_part(source: Source, model: Any, name: str, options: dict[str, Any]) -> Any:
-    from eoc.cli.loading.batches import make_batch
-    from eoc.training.locating import locate
-
     modules = {name: module for name, module in model.named_modules() if name}
     part = modules[require_choice("--operator", name, modules)]
     batch = make_batch(source, model, usual_rows=64, most_rows=1024)

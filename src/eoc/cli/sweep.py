@@ -9,6 +9,7 @@ from eoc.cli.options import Data, Device, Json
 from eoc.cli.output import show, show_json
 from eoc.cli.reproduce import Scheduler, Threads, Workers
 from eoc.core.errors import EocError
+lazy from eoc import experiments
 
 
 def sweep(
@@ -24,8 +25,6 @@ def sweep(
     device: Device = "cpu",
 ) -> None:
     """Train a grid of architectures, starts, recipes and seeds, or resume it."""
-    from eoc import experiments
-
     resources = experiments.Resources(data, device, workers, threads, scheduler)
     run = experiments.sweep(file, out or Path("runs", file.stem), resources)
     show_json(run.results) if as_json else show(run, as_json)

@@ -6,6 +6,8 @@ from difflib import get_close_matches
 from numbers import Integral
 from typing import Any
 
+lazy import torch
+
 
 class EocError(Exception):
     """Base of every error that eoc raises. Its message names the cause and the remedy."""
@@ -25,7 +27,7 @@ def require_positive(name: str, value: Any, *, or_zero: bool = False) -> float:
     """Return `value` as a finite float above zero, or at zero where that is allowed."""
     try:
         number = math.nan if isinstance(value, str | bool) else float(value)
-    except (TypeError, ValueError):
+    except TypeError, ValueError:
         number = math.nan
     if not math.isfinite(number) or number < 0 or (number == 0 and not or_zero):
         bound = "zero or more" if or_zero else "above zero"
@@ -45,8 +47,6 @@ def require_choice(name: str, value: Any, choices: Collection[str]) -> str:
 
 def require_device(name: str, *, here: bool = True) -> str:
     """Return `name` if torch knows that device, and with `here` can compute on it."""
-    import torch
-
     try:
         device = torch.device(name)
         if here:

@@ -1,19 +1,17 @@
 """A sampled number with its standard error."""
 
 import math
-from typing import Any, Generic, TypeVar
+from typing import Any
 
 import numpy as np
 
 from eoc.core.result import Result, record
 
-V = TypeVar("V", float, np.ndarray)
-
 _MOST_SHOWN = 6
 
 
 @record
-class Estimate(Result, Generic[V]):
+class Estimate[V: (float, np.ndarray)](Result):
     """A value and its standard error: two floats, or two arrays of one shape.
 
     >>> Estimate(0.41922, 0.0013)
@@ -27,7 +25,7 @@ class Estimate(Result, Generic[V]):
         if np.ndim(self.value) == 0:
             return format_estimate(self.value, self.stderr)
         values, errors = np.ravel(self.value), np.ravel(self.stderr)
-        shown = list(map(format_estimate, values[:_MOST_SHOWN], errors))
+        shown = list(map(format_estimate, values[:_MOST_SHOWN], errors, strict=False))
         if values.size > _MOST_SHOWN:
             shown.append(f"... {values.size} in all")
         return f"[{', '.join(shown)}]"

@@ -1,15 +1,12 @@
 """A progress bar that appears only on a terminal, and only once the work has proved slow."""
 
-from __future__ import annotations
-
 import sys
 import time
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
-from typing import TYPE_CHECKING
 
-if TYPE_CHECKING:
-    from rich.progress import Progress
+lazy from rich.console import Console
+lazy from rich.progress import Progress
 
 _PATIENCE_SECONDS = 1.5
 
@@ -29,9 +26,6 @@ class _Bar:
         if self.display is not None:
             self.display.update(self.display.task_ids[0], completed=self.done)
         elif time.monotonic() >= self.due:
-            from rich.console import Console
-            from rich.progress import Progress
-
             self.display = Progress(
                 console=Console(stderr=True), transient=True, redirect_stdout=False
             )

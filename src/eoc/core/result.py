@@ -4,13 +4,11 @@ import dataclasses
 import html
 import math
 from collections.abc import Mapping
-from typing import Any, TypeVar, dataclass_transform
-
-T = TypeVar("T")
+from typing import Any, dataclass_transform
 
 
 @dataclass_transform(frozen_default=True, field_specifiers=(dataclasses.field,))
-def record(cls: type[T]) -> type[T]:
+def record[T](cls: type[T]) -> type[T]:
     """Make a frozen dataclass that keeps `Result`'s printing and comparison."""
     return dataclasses.dataclass(frozen=True, repr=False, eq=False)(cls)
 

@@ -1,16 +1,11 @@
 """Random streams that depend on a seed alone, and never on the global state."""
 
-from __future__ import annotations
-
 import zlib
-from typing import TYPE_CHECKING
 
 import numpy as np
+lazy import torch
 
 from eoc.core.errors import require_int
-
-if TYPE_CHECKING:
-    import torch
 
 DEFAULT_SEED = 0
 
@@ -31,6 +26,4 @@ def derive_seed(seed: int, purpose: str) -> int:
 
 def torch_generator(seed: int, purpose: str, device: torch.device | str = "cpu") -> torch.Generator:
     """Like `numpy_generator`, for torch."""
-    import torch
-
     return torch.Generator(device).manual_seed(derive_seed(seed, purpose))

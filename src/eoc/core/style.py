@@ -1,11 +1,7 @@
 """One look for every plot. Colours are from Okabe and Ito's palette for colour-blind readers."""
 
-from __future__ import annotations
-
-from typing import TYPE_CHECKING
-
-if TYPE_CHECKING:
-    from matplotlib.axes import Axes
+lazy import matplotlib.pyplot as plt
+lazy from matplotlib.axes import Axes
 
 BLUE = "#0072B2"
 SKY = "#56B4E9"
@@ -40,8 +36,6 @@ PHASE_COLOURS = {
 def axes(ax: Axes | None = None, size: tuple[float, float] = (6.4, 4.0)) -> Axes:
     """Return `ax`, or the axes of a new figure, in our style."""
     if ax is None:
-        import matplotlib.pyplot as plt
-
         _, ax = plt.subplots(figsize=size, layout="constrained")
     ax.spines[["top", "right"]].set_visible(False)
     ax.grid(True, color="#E6E6E6", linewidth=0.6)
@@ -52,8 +46,6 @@ def axes(ax: Axes | None = None, size: tuple[float, float] = (6.4, 4.0)) -> Axes
 def stacked_axes(ax: Axes | None, rows: int, size: tuple[float, float] = (7.0, 6.4)) -> list[Axes]:
     """Panels that share their x axis: in the place of `ax`, or in a new figure."""
     if ax is None:
-        import matplotlib.pyplot as plt
-
         _, grid = plt.subplots(rows, sharex=True, figsize=size, layout="constrained", squeeze=False)
         return [axes(panel) for panel in grid[:, 0]]
     ax.set_axis_off()

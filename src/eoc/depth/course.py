@@ -75,7 +75,7 @@ class Course:
     distance: np.ndarray
 
     @classmethod
-    def toward(cls, end: Node, survey: Survey) -> "Course":
+    def toward(cls, end: Node, survey: Survey) -> Course:
         """Follow the trunk from the sources to one of the model's outputs."""
         upstream = ancestors([end])
         sources = [survey.readings[node] for node in upstream if node.is_source]

@@ -1,14 +1,12 @@
 """`diagnose`, and the result that it gives."""
 
-from __future__ import annotations
-
 import math
 import textwrap
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import pandas as pd
 from torch import nn
-from torch.jit import ScriptModule
+lazy from matplotlib.axes import Axes
 
 from eoc.core.errors import EocError
 from eoc.core.estimate import Estimate
@@ -24,9 +22,7 @@ from eoc.probe.graph import OPAQUE
 from eoc.probe.inputs import Inputs
 from eoc.probe.isolation import isolated, require_module
 from eoc.probe.taps import named_layers
-
-if TYPE_CHECKING:
-    from matplotlib.axes import Axes
+lazy from eoc.depth.plots import plot_diagnosis
 
 _MOST_LISTED = 4
 
@@ -73,8 +69,6 @@ class Diagnosis(Result):
 
     def plot(self, ax: Axes | None = None) -> Axes:
         """Scale, gain and cosine against depth, with the culprit marked."""
-        from eoc.depth.plots import plot_diagnosis
-
         return plot_diagnosis(self, ax)
 
     def summary(self) -> str:
@@ -172,9 +166,8 @@ def _gaps(survey: Survey, cuts: Cuts, collapse_measured: bool) -> dict[str, str]
         if math.isnan(layer.reading.count):
             gaps.setdefault(layer.call.name, "its output holds no floating-point tensor")
         elif layer.end is not None and layer.end.op == OPAQUE and layer.call.module._modules:
-            scripted = isinstance(layer.call.module, ScriptModule)
-            cause = "it is TorchScript" if scripted else "it runs under a torch.func transform"
-            gaps.setdefault(layer.call.name, f"{cause}, and was measured only as a whole")
+            reason = "it runs under a torch.func transform, and was measured only as a whole"
+            gaps.setdefault(layer.call.name, reason)
     used = {id(parameter) for node in survey.nodes for parameter in node.parameters}
     called = {layer.call.module for layer in survey.layers}
     for module, name in named_layers(survey.sandbox.model).items():

@@ -1,19 +1,13 @@
 """Pictures of a diagnosis and of a singular-value spectrum."""
 
-from __future__ import annotations
-
-from typing import TYPE_CHECKING
-
 import numpy as np
 from matplotlib.axes import Axes
 from matplotlib.ticker import FuncFormatter, MaxNLocator
 
 from eoc.core import style
 from eoc.depth.verdict import LIMITS
-
-if TYPE_CHECKING:
-    from eoc.depth.diagnosis import Diagnosis
-    from eoc.depth.spectrum import SingularValues
+lazy from eoc.depth.diagnosis import Diagnosis
+lazy from eoc.depth.spectrum import SingularValues
 
 
 def plot_diagnosis(diagnosis: Diagnosis, ax: Axes | None) -> Axes:

@@ -1,13 +1,12 @@
 """The singular values of a real model's Jacobian, to check dynamical isometry."""
 
-from __future__ import annotations
-
 import math
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import numpy as np
 import torch
 from torch import Tensor, nn
+lazy from matplotlib.axes import Axes
 
 from eoc.core.errors import EocError, require_int
 from eoc.core.estimate import Estimate
@@ -16,9 +15,7 @@ from eoc.core.seeds import DEFAULT_SEED
 from eoc.probe.dense import sample_jacobians
 from eoc.probe.inputs import Inputs
 from eoc.probe.isolation import isolated, require_module
-
-if TYPE_CHECKING:
-    from matplotlib.axes import Axes
+lazy from eoc.depth.plots import plot_singular_values
 
 
 @record
@@ -48,8 +45,6 @@ class SingularValues(Result):
 
     def plot(self, ax: Axes | None = None) -> Axes:
         """The singular values against their rank."""
-        from eoc.depth.plots import plot_singular_values
-
         return plot_singular_values(self, ax)
 
 

@@ -6,6 +6,7 @@ from typing import Any
 import numpy as np
 import torch
 from torch import Tensor
+lazy from scipy.sparse.linalg import ArpackError, LinearOperator, eigs, gmres
 
 from eoc.core.errors import EocError
 from eoc.core.result import Result, record
@@ -115,7 +116,6 @@ class _FirstOrbit:
 
     def operator(self, x: np.ndarray, shift: float) -> Any:
         """J - shift."""
-        from scipy.sparse.linalg import LinearOperator
 
         def product(v: np.ndarray) -> np.ndarray:
             return self.products(x, v.reshape(1, -1))[0] - shift * v.ravel()
@@ -137,8 +137,6 @@ class _FirstOrbit:
 
 def _newton(local: _FirstOrbit, x: np.ndarray) -> np.ndarray:
     """Damped, and run until rounding stops it from improving."""
-    from scipy.sparse.linalg import gmres
-
     with np.errstate(all="ignore"):
         residual = local.residual(x)
         for _ in range(_NEWTON_STEPS):
@@ -162,8 +160,6 @@ def _newton(local: _FirstOrbit, x: np.ndarray) -> np.ndarray:
 
 
 def _leading_eigenvalues(local: _FirstOrbit, x: np.ndarray, seed: int) -> np.ndarray:
-    from scipy.sparse.linalg import ArpackError, eigs
-
     start = numpy_generator(seed, "arnoldi").standard_normal(local.size)
     image = local.products(x, start[None])
     if not np.isfinite(image).all():

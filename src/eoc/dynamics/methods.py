@@ -1,12 +1,11 @@
 """`compare_methods`: the three estimates of Feng, Zhang and Lai beside the true exponent."""
 
-from __future__ import annotations
-
 import copy
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import numpy as np
 import torch
+lazy from matplotlib.axes import Axes
 
 from eoc.core.errors import EocError, require_int
 from eoc.core.estimate import Estimate
@@ -20,9 +19,7 @@ from eoc.dynamics.separation import TWIN_STEPS, Twins, mean_over_orbits
 from eoc.dynamics.stopping import run_for, shuffled_rows
 from eoc.dynamics.verdicts import judge
 from eoc.probe.maps.system import System, running
-
-if TYPE_CHECKING:
-    from matplotlib.axes import Axes
+lazy from eoc.dynamics.plots import draw_methods
 
 _BURN_IN = 100
 _KRYLOV_SIZE = 8
@@ -67,8 +64,6 @@ class Methods(Result):
 
     def plot(self, ax: Axes | None = None) -> Axes:
         """The four estimates, with two standard errors."""
-        from eoc.dynamics.plots import draw_methods
-
         return draw_methods(self, ax)
 
 

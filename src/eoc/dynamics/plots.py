@@ -1,21 +1,18 @@
 """Pictures of orbits, spectra and bifurcations."""
 
-from __future__ import annotations
-
 from itertools import pairwise
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import numpy as np
+lazy from matplotlib.axes import Axes
+lazy from matplotlib.patches import Patch
+lazy from matplotlib.ticker import MaxNLocator
 
 from eoc.core import style
-
-if TYPE_CHECKING:
-    from matplotlib.axes import Axes
-
-    from eoc.dynamics.methods import Methods
-    from eoc.dynamics.returns import Poincare
-    from eoc.dynamics.spectrum import Spectrum
-    from eoc.dynamics.sweep import Bifurcation
+lazy from eoc.dynamics.methods import Methods
+lazy from eoc.dynamics.returns import Poincare
+lazy from eoc.dynamics.spectrum import Spectrum
+lazy from eoc.dynamics.sweep import Bifurcation
 
 _EXPONENT = "nats per step"
 _LARGEST_DRAWN = 1e100
@@ -51,8 +48,6 @@ def draw_poincare(result: Poincare, ax: Axes | None) -> Axes:
 
 
 def draw_spectrum(result: Spectrum, ax: Axes | None) -> Axes:
-    from matplotlib.ticker import MaxNLocator
-
     ax = style.axes(ax)
     ranks = np.arange(1, len(result.value) + 1)
     ax.axhline(0, color=style.INK, linewidth=0.8)
@@ -77,8 +72,6 @@ def draw_methods(result: Methods, ax: Axes | None) -> Axes:
 
 
 def draw_bifurcation(result: Bifurcation, ax: Axes | None) -> Axes:
-    from matplotlib.patches import Patch
-
     diagram, curve = style.stacked_axes(ax, 2)
     order = np.argsort(result.params, kind="stable")
     params, points = result.params[order], _drawable(result.points[order])

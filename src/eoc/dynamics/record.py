@@ -105,12 +105,12 @@ class Record:
     log_size: np.ndarray
     tail: np.ndarray
 
-    def then(self, later: "Record", most_tail: int) -> "Record":
+    def then(self, later: Record, most_tail: int) -> Record:
         """This record continued by a later one."""
         joined = Record(*(np.concatenate(pair) for pair in zip(_of(self), _of(later), strict=True)))
         return replace(joined, tail=joined.tail[-most_tail:])
 
-    def last(self, steps: int) -> "Record":
+    def last(self, steps: int) -> Record:
         """The fewest final blocks that cover so many steps."""
         blocks = int(np.searchsorted(np.cumsum(self.lengths[::-1]), steps)) + 1
         kept = [array[-blocks:] for array in _of(self)[:-1]]

@@ -1,14 +1,13 @@
 """`poincare`: the picture by which Feng, Zhang and Lai tell the phases apart."""
 
-from __future__ import annotations
-
 from collections import deque
 from collections.abc import Callable
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import numpy as np
 import torch
 from torch import Tensor
+lazy from matplotlib.axes import Axes
 
 from eoc.core.errors import require_int
 from eoc.core.progress import progress
@@ -18,9 +17,7 @@ from eoc.dynamics.record import to_numpy
 from eoc.dynamics.runs import MOST_STEPS
 from eoc.dynamics.separation import TWIN_NOISE
 from eoc.probe.maps.system import System, running
-
-if TYPE_CHECKING:
-    from matplotlib.axes import Axes
+lazy from eoc.dynamics.plots import draw_poincare
 
 _STEPS_UNSEEN = 64
 _MOST_POINTS = 10**7
@@ -51,8 +48,6 @@ class Poincare(Result):
 
     def plot(self, ax: Axes | None = None) -> Axes:
         """Each projection against the next. The twins' end points overlap where there is order."""
-        from eoc.dynamics.plots import draw_poincare
-
         return draw_poincare(self, ax)
 
 

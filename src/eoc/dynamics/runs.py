@@ -46,7 +46,7 @@ class Outcome:
     derivatives: str
 
     @classmethod
-    def join(cls, parts: list["Outcome"]) -> "Outcome":
+    def join(cls, parts: list[Outcome]) -> Outcome:
         """Batches that ran for the same blocks, side by side."""
         first = parts[0]
         if len(parts) == 1:

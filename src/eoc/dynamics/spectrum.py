@@ -1,10 +1,9 @@
 """`lyapunov_spectrum`: the top k exponents, by Benettin's method of repeated QR."""
 
-from __future__ import annotations
-
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import numpy as np
+lazy from matplotlib.axes import Axes
 
 from eoc.core.errors import EocError, require_int
 from eoc.core.estimate import Estimate
@@ -16,9 +15,7 @@ from eoc.dynamics.statistics import Batches, pool
 from eoc.dynamics.stopping import run_for, shuffled_rows
 from eoc.dynamics.verdicts import Verdict, judge
 from eoc.probe.maps.system import running
-
-if TYPE_CHECKING:
-    from matplotlib.axes import Axes
+lazy from eoc.dynamics.plots import draw_spectrum
 
 _DEFAULT_STEPS = 10_000
 _DEFAULT_EXPONENTS = 16
@@ -56,8 +53,6 @@ class Spectrum(Estimate[np.ndarray]):
 
     def plot(self, ax: Axes | None = None) -> Axes:
         """Each exponent against its rank, with two standard errors."""
-        from eoc.dynamics.plots import draw_spectrum
-
         return draw_spectrum(self, ax)
 
 

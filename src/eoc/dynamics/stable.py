@@ -1,11 +1,10 @@
 """`stability`: is this map ordered or chaotic?"""
 
-from __future__ import annotations
-
 import math
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import numpy as np
+lazy from matplotlib.axes import Axes
 
 from eoc.core.errors import require_int, require_positive
 from eoc.core.estimate import Estimate
@@ -18,9 +17,7 @@ from eoc.dynamics.separation import Twins
 from eoc.dynamics.stopping import UntilPrecise, run_for, shuffled_rows
 from eoc.dynamics.verdicts import Verdict, judge
 from eoc.probe.maps.system import System, running
-
-if TYPE_CHECKING:
-    from matplotlib.axes import Axes
+lazy from eoc.dynamics.plots import draw_return_map
 
 
 @record
@@ -88,8 +85,6 @@ class Stability(Result):
 
     def plot(self, ax: Axes | None = None) -> Axes:
         """Each state of the orbits' last steps against the next, seen along one direction."""
-        from eoc.dynamics.plots import draw_return_map
-
         title = f"{self.phase}: λ = {self.lyapunov}"
         return draw_return_map(self._tail, ax, title, PHASE_COLOURS[self.phase])
 

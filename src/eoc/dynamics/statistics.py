@@ -21,7 +21,7 @@ class Batches:
     weights: np.ndarray
 
     @classmethod
-    def of(cls, totals: np.ndarray, lengths: np.ndarray) -> "Batches":
+    def of(cls, totals: np.ndarray, lengths: np.ndarray) -> Batches:
         """From each block's total, (blocks, ...)."""
         steps = lengths.sum()
         # A lone orbit has no others to check its scatter against, so it needs more batches.
@@ -41,7 +41,7 @@ class Batches:
         weights = self.weights[part]
         return np.einsum("b,b...->...", weights / weights.sum(), self.rates[part])
 
-    def paired(self) -> "Batches":
+    def paired(self) -> Batches:
         """Half as many batches, twice as long."""
         firsts = np.arange(0, len(self.weights), 2)
         weights = np.add.reduceat(self.weights, firsts)

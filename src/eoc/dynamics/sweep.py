@@ -1,11 +1,10 @@
 """`bifurcation`: exponents, phases and attractors over a parameter."""
 
-from __future__ import annotations
-
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import numpy as np
 import torch
+lazy from matplotlib.axes import Axes
 
 from eoc.core.errors import EocError, require_int
 from eoc.core.estimate import Estimate
@@ -20,9 +19,7 @@ from eoc.dynamics.stopping import run_for
 from eoc.dynamics.verdicts import judge
 from eoc.probe.maps.states import as_real_tensor
 from eoc.probe.maps.system import System, running
-
-if TYPE_CHECKING:
-    from matplotlib.axes import Axes
+lazy from eoc.dynamics.plots import draw_bifurcation
 
 _ORBITS_AT_ONCE = 8192
 _MOST_VALUES = 2_000_000
@@ -77,8 +74,6 @@ class Bifurcation(Result):
 
     def plot(self, ax: Axes | None = None) -> Axes:
         """The diagram above the exponent, over bands coloured by phase."""
-        from eoc.dynamics.plots import draw_bifurcation
-
         return draw_bifurcation(self, ax)
 
 

@@ -1,14 +1,14 @@
 """The whole job in under a minute, on the digits that scikit-learn ships (Alpaydin and Kaynak)."""
 
-from __future__ import annotations
-
 from collections.abc import Callable, Iterator
-from typing import TYPE_CHECKING, NamedTuple
+from typing import NamedTuple
 
 import pandas as pd
 import torch
 from torch import Tensor, nn
 from torch.nn import functional
+lazy from matplotlib.axes import Axes
+lazy from sklearn.datasets import load_digits
 
 from eoc.core.progress import progress
 from eoc.core.result import Result, record
@@ -17,9 +17,7 @@ from eoc.depth import Diagnosis, diagnose
 from eoc.dynamics import stability
 from eoc.initialize import init_
 from eoc.probe.switches import seeded_globals
-
-if TYPE_CHECKING:
-    from matplotlib.axes import Axes
+lazy from eoc.experiments.demo_plot import plot_demo
 
 DEPTH = 100
 _PIXELS, _CLASSES, _WIDTH, _BATCH, _TEST_IMAGES = 64, 10, 128, 64, 360
@@ -75,8 +73,6 @@ class Demo(Result):
 
     def plot(self, ax: Axes | None = None) -> Axes:
         """The gain through depth, the training curves, and the crossing of the edge."""
-        from eoc.experiments.demo_plot import plot_demo
-
         return plot_demo(self, ax)
 
 
@@ -114,8 +110,6 @@ def _cross_the_edge(digits: _Digits, seed: int, advance: Callable[[], None]) -> 
 
 
 def _load_digits(seed: int, device: torch.device) -> _Digits:
-    from sklearn.datasets import load_digits
-
     images, labels = map(torch.tensor, load_digits(return_X_y=True))
     order = torch.randperm(len(labels), generator=torch_generator(seed, "split"))
     images, labels = (images[order].float() / 16).to(device), labels[order].to(device)

@@ -1,16 +1,12 @@
 """The demo's figure."""
 
-from __future__ import annotations
-
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import matplotlib.pyplot as plt
 from matplotlib.axes import Axes
 
 from eoc.core import style
-
-if TYPE_CHECKING:
-    from eoc.experiments.demo import Demo
+lazy from eoc.experiments.demo import Demo
 
 
 def plot_demo(demo: Demo, ax: Axes | None) -> Axes:

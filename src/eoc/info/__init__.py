@@ -1,8 +1,5 @@
 """Mutual information in bits, and how far to trust it."""
 
-from typing import TYPE_CHECKING
-
-from eoc.core.lazy import lazy_names
 from eoc.info.estimator import Estimator as Estimator
 from eoc.info.estimators.binning import Binning as Binning
 from eoc.info.estimators.edge import EDGE as EDGE
@@ -15,20 +12,8 @@ from eoc.info.measure import layer_information as layer_information
 from eoc.info.measure import mutual_information as mutual_information
 from eoc.info.result import Information as Information
 from eoc.info.result import LayerInformation as LayerInformation
-
-if TYPE_CHECKING:
-    from eoc.info.one_unit import one_unit_information as one_unit_information
-    from eoc.info.plane import InformationPlane as InformationPlane
-    from eoc.info.plane import information_plane as information_plane
-    from eoc.info.plane import plot_planes as plot_planes
-    from eoc.info.replica_method import replica as replica
-
-# These load torch, Numba or Matplotlib, so they wait for their first use.
-_HOMES = {
-    "InformationPlane": "plane",
-    "information_plane": "plane",
-    "one_unit_information": "one_unit",
-    "plot_planes": "plane",
-    "replica": "replica_method",
-}
-__getattr__, __dir__ = lazy_names(__name__, _HOMES)
+lazy from eoc.info.one_unit import one_unit_information as one_unit_information
+lazy from eoc.info.plane import InformationPlane as InformationPlane
+lazy from eoc.info.plane import information_plane as information_plane
+lazy from eoc.info.plane import plot_planes as plot_planes
+lazy from eoc.info.replica_method import replica as replica

@@ -3,6 +3,7 @@
 import dataclasses
 
 import numpy as np
+lazy from scipy.special import digamma
 
 from eoc.info.result import Information
 from eoc.info.variables import Classes, Values, Variable
@@ -53,7 +54,6 @@ def counted_if_discrete(method: object, x: Values, y: Variable) -> Information |
 
 def corrected_terms(x: Classes, y: Classes, joint: Classes) -> np.ndarray:
     """Each row's share of I(X;Y) in bits, with Grassberger's correction for small counts."""
-    from scipy.special import digamma
 
     def log_size(classes: Classes) -> np.ndarray:
         even = classes.counts // 2 * 2

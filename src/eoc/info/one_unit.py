@@ -69,5 +69,5 @@ def one_unit_information(
 def _finite(name: str, value: Any) -> float:
     try:
         return math.copysign(require_positive(name, abs(value), or_zero=True), value)
-    except (TypeError, EocError):
+    except TypeError, EocError:
         raise EocError(f"{name} must be one finite number, not {value!r:.60}.") from None

@@ -10,6 +10,7 @@ import numpy as np
 
 from eoc.core.seeds import numpy_generator
 from eoc.info.variables import Classes, Values, Variable
+lazy from eoc.info.numerics.hashing import row_hashes
 
 
 def _canonical_order(variables: list[Variable]) -> np.ndarray:
@@ -53,6 +54,4 @@ def _comes_first(one: Values, other: Values) -> bool:
 
 
 def _hashes(values: Values) -> np.ndarray:
-    from eoc.info.numerics.hashing import row_hashes
-
     return row_hashes(values, lambda rows: rows)

@@ -2,8 +2,11 @@
 
 import numpy as np
 from numpy.random import Generator
+lazy import torch
+lazy from scipy.special import ndtr, ndtri
 
 from eoc.info.variables import Values
+lazy from eoc.info.numerics.sketch import Sketch
 
 _KNOTS = np.linspace(-4, 4, 65)
 
@@ -27,8 +30,6 @@ def standardised(values: Values, dtype: type = np.float64) -> np.ndarray:
 
 def normal_scores(values: Values) -> Values:
     """Map each column, by an increasing function, to nearly a standard normal. Ties stay tied."""
-    from scipy.special import ndtr, ndtri
-
     ordered = np.sort(values.sample(2**14).T, axis=1)
     rows = ordered.shape[1]
     places = (ndtr(_KNOTS) * rows).astype(int)
@@ -44,9 +45,5 @@ def sketched(values: Values, width: int, random: Generator) -> Values:
     """At most `width` columns, with nearly the same distances between the rows."""
     if values.width <= width:
         return values
-    import torch
-
-    from eoc.info.numerics.sketch import Sketch
-
     rows = Sketch(values.width, width, random)(torch.from_numpy(values.array))
     return Values(rows.numpy(), values.device)

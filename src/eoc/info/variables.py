@@ -6,9 +6,11 @@ from functools import cached_property
 from typing import Any
 
 import numpy as np
+lazy import pandas as pd
 
 from eoc.core.arrays import in_native_order
 from eoc.core.errors import EocError
+lazy from eoc.info.numerics.hashing import cells
 
 # Squared distances must stay finite in float64.
 _LARGEST = 1e100
@@ -22,7 +24,7 @@ class Classes:
     codes: np.ndarray
 
     @classmethod
-    def of(cls, keys: np.ndarray, *, sort: bool = False) -> "Classes":
+    def of(cls, keys: np.ndarray, *, sort: bool = False) -> Classes:
         """Group equal keys, in time linear in their number. Missing keys get the code -1.
 
         With `sort`, the codes follow the keys, whatever the order of the rows.
@@ -30,8 +32,6 @@ class Classes:
         if keys.dtype.kind in "biu" and keys.min() >= 0 and keys.max() <= 4 * len(keys):
             keys = keys.astype(np.intp, copy=False)
             return cls((np.cumsum(np.bincount(keys) > 0) - 1)[keys])
-        import pandas as pd
-
         return cls(pd.factorize(keys, sort=sort)[0])
 
     def __len__(self) -> int:
@@ -56,14 +56,14 @@ class Classes:
         """The rows of each class."""
         return np.split(np.argsort(self.codes, kind="stable"), np.cumsum(self.counts)[:-1])
 
-    def crossed(self, other: "Classes") -> "Classes":
+    def crossed(self, other: Classes) -> Classes:
         """The classes of the pair."""
         for part in (self, other):
             if len(part.counts) == len(part):
                 return part
         return Classes.of(self.codes * len(other.counts) + other.codes)
 
-    def take(self, rows: Any) -> "Classes":
+    def take(self, rows: Any) -> Classes:
         """Some of the rows."""
         return Classes.of(self.codes[rows])
 
@@ -89,8 +89,6 @@ class Values:
     @cached_property
     def symbols(self) -> Classes:
         """Equal rows, as classes."""
-        from eoc.info.numerics.hashing import cells
-
         return cells(self, lambda rows: rows)
 
     @cached_property
@@ -133,7 +131,7 @@ class Values:
         step = max(1, _CHUNK_ELEMENTS // max(self.width, 1))
         return [slice(start, start + step) for start in range(0, len(self), step)]
 
-    def take(self, rows: Any) -> "Values":
+    def take(self, rows: Any) -> Values:
         """Some of the rows."""
         # NumPy gathers short rows several times faster by `take`.
         numbered = isinstance(rows, np.ndarray) and rows.dtype != bool

@@ -1,13 +1,12 @@
 """`init_`, and the result that it gives."""
 
-from __future__ import annotations
-
 import textwrap
 from collections import Counter
 from dataclasses import replace
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 from torch import nn
+lazy from matplotlib.axes import Axes
 
 from eoc.core.errors import require_choice, require_positive
 from eoc.core.result import Result, record
@@ -17,9 +16,6 @@ from eoc.depth.verdict import LIMITS
 from eoc.initialize.change import Change, propose
 from eoc.initialize.goals import Options
 from eoc.probe.isolation import require_module
-
-if TYPE_CHECKING:
-    from matplotlib.axes import Axes
 
 
 @record

@@ -3,13 +3,14 @@
 from collections.abc import Callable
 from functools import cache, cached_property, partial
 from types import BuiltinFunctionType
-from typing import Any, TypeAlias
+from typing import Any
 
 import numpy as np
 
 from eoc.meanfield.moments import Moments
 from eoc.meanfield.named import Formula, evaluate, known_name
 from eoc.meanfield.panels import Panels
+lazy from eoc.meanfield.elementwise import Elementwise
 
 
 class Activation:
@@ -36,7 +37,7 @@ class Activation:
         return _mirrored(positive[self._panels.is_kink(positive)])
 
 
-ActivationLike: TypeAlias = str | Callable[[Any], Any] | Activation
+type ActivationLike = str | Callable[[Any], Any] | Activation
 
 
 def as_activation(activation: ActivationLike) -> Activation:
@@ -55,8 +56,6 @@ def as_activation(activation: ActivationLike) -> Activation:
 def _analysed(activation: Any) -> Activation:
     if isinstance(activation, str):
         return Activation(activation, partial(evaluate, activation))
-    from eoc.meanfield.elementwise import Elementwise
-
     function = Elementwise(activation)
     return Activation(function.name, function)
 

@@ -14,7 +14,7 @@ def require_numbers(name: str, value: Any, low: float, high: float) -> np.ndarra
     """Return `value` as an array that is not empty, and lies from `low` to `high`."""
     try:
         array = np.asarray(value.detach().cpu().double() if hasattr(value, "detach") else value)
-    except (ValueError, TypeError, RuntimeError):
+    except ValueError, TypeError, RuntimeError:
         array = np.array(None)
     if array.dtype.kind not in "fiu" or not array.size:
         raise EocError(f"{name} must be a number or an array of numbers, not {value!r:.80}.")

@@ -1,10 +1,9 @@
 """What depth does at a point: how far signals reach, and how the Jacobian's spectrum spreads."""
 
-from __future__ import annotations
-
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import numpy as np
+lazy from matplotlib.axes import Axes
 
 from eoc.core.errors import require_int
 from eoc.core.progress import progress
@@ -13,9 +12,7 @@ from eoc.meanfield.correlation import POINTS_AT_ONCE, CorrelationStep
 from eoc.meanfield.edge import LARGEST_DEPTH
 from eoc.meanfield.moments import ROUNDING
 from eoc.meanfield.point import Point, plain, require_point, show
-
-if TYPE_CHECKING:
-    from matplotlib.axes import Axes
+lazy from eoc.meanfield.plots import plot_depth_scales, plot_jacobian_spread
 
 # The empirical rule of Schoenholz, Gilmer, Ganguli and Sohl-Dickstein (2017).
 TRAINABLE_SCALES = 6
@@ -47,8 +44,6 @@ class DepthScales(Result):
         return "\n".join(lines)
 
     def plot(self, ax: Axes | None = None) -> Axes:
-        from eoc.meanfield.plots import plot_depth_scales
-
         return plot_depth_scales(self, ax)
 
 
@@ -74,8 +69,6 @@ class JacobianSpread(Result):
         )
 
     def plot(self, ax: Axes | None = None) -> Axes:
-        from eoc.meanfield.plots import plot_jacobian_spread
-
         return plot_jacobian_spread(self, ax)
 
 

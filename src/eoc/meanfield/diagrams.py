@@ -1,10 +1,9 @@
 """The plane of weight and bias variances: the edge as a curve, and the phases around it."""
 
-from __future__ import annotations
-
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import numpy as np
+lazy from matplotlib.axes import Axes
 
 from eoc.core.errors import EocError
 from eoc.core.result import Result, record
@@ -13,9 +12,7 @@ from eoc.meanfield.arguments import require_variances
 from eoc.meanfield.edge import edge_at, no_edge
 from eoc.meanfield.fixed_points import require_in_reach
 from eoc.meanfield.point import Point, show, solve
-
-if TYPE_CHECKING:
-    from matplotlib.axes import Axes
+lazy from eoc.meanfield.plane_plots import plot_edge_curve
 
 _SIDE = 200
 
@@ -38,8 +35,6 @@ class EdgeCurve(Result):
         )
 
     def plot(self, ax: Axes | None = None) -> Axes:
-        from eoc.meanfield.plane_plots import plot_edge_curve
-
         return plot_edge_curve(self, ax)
 
 

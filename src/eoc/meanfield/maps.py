@@ -1,10 +1,9 @@
 """The variance and correlation maps of one point, with their fixed points."""
 
-from __future__ import annotations
-
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import numpy as np
+lazy from matplotlib.axes import Axes
 
 from eoc.core.errors import EocError
 from eoc.core.result import Result, record
@@ -12,9 +11,7 @@ from eoc.meanfield.arguments import require_numbers, require_variances
 from eoc.meanfield.correlation import POINTS_AT_ONCE, CorrelationStep
 from eoc.meanfield.fixed_points import every_fixed_point, require_in_reach
 from eoc.meanfield.point import Point, plain, require_point
-
-if TYPE_CHECKING:
-    from matplotlib.axes import Axes
+lazy from eoc.meanfield.plots import plot_correlation_map, plot_variance_map
 
 
 @record
@@ -33,8 +30,6 @@ class VarianceMap(Result):
         return "\n".join([f"Variance map of {self.point.setting}", *(lines or ["no fixed point"])])
 
     def plot(self, ax: Axes | None = None) -> Axes:
-        from eoc.meanfield.plots import plot_variance_map
-
         return plot_variance_map(self, ax)
 
 
@@ -54,8 +49,6 @@ class CorrelationMap(Result):
         )
 
     def plot(self, ax: Axes | None = None) -> Axes:
-        from eoc.meanfield.plots import plot_correlation_map
-
         return plot_correlation_map(self, ax)
 
 

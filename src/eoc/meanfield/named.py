@@ -7,6 +7,7 @@ import math
 from collections.abc import Callable
 
 import numpy as np
+lazy from scipy.special import erf
 
 from eoc.core.errors import require_choice
 
@@ -31,8 +32,6 @@ def _elu(x: np.ndarray, alpha: float = 1.0, scale: float = 1.0) -> Pair:
 
 
 def _erf(x: np.ndarray) -> Pair:
-    from scipy.special import erf
-
     return erf(x), 2 / math.sqrt(math.pi) * np.exp(-x * x)
 
 

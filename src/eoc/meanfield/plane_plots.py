@@ -1,20 +1,17 @@
 """Plots over the plane of weight and bias variances."""
 
-from __future__ import annotations
-
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import numpy as np
+lazy from matplotlib.axes import Axes
+lazy from matplotlib.collections import Collection
+lazy from matplotlib.colors import LinearSegmentedColormap, Normalize
+lazy from matplotlib.patches import Patch
 
 from eoc.core import style
 from eoc.meanfield.edge import edge_at
-
-if TYPE_CHECKING:
-    from matplotlib.axes import Axes
-    from matplotlib.collections import Collection
-
-    from eoc.meanfield.diagrams import EdgeCurve
-    from eoc.meanfield.point import Point
+lazy from eoc.meanfield.diagrams import EdgeCurve
+lazy from eoc.meanfield.point import Point
 
 
 def titled(ax: Axes | None, title: str) -> Axes:
@@ -33,9 +30,6 @@ def plot_edge_curve(curve: EdgeCurve, ax: Axes | None) -> Axes:
 
 
 def plot_phases(point: Point, ax: Axes | None) -> Axes:
-    from matplotlib.colors import LinearSegmentedColormap, Normalize
-    from matplotlib.patches import Patch
-
     dropout = f", dropout {point.dropout:g}" if point.dropout else ""
     ax = titled(ax, f"Phases of {point.activation}{dropout}")
     colours = LinearSegmentedColormap.from_list("gain", [style.BLUE, "white", style.ORANGE])

@@ -1,22 +1,18 @@
 """Plots of the two maps, and of what depth does."""
 
-from __future__ import annotations
-
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import numpy as np
+lazy from matplotlib.axes import Axes
+lazy from matplotlib.colors import LogNorm
 
 from eoc.core import style
 from eoc.core.errors import EocError
 from eoc.meanfield.moments import ROUNDING
 from eoc.meanfield.plane_plots import paint_plane, titled
-
-if TYPE_CHECKING:
-    from matplotlib.axes import Axes
-
-    from eoc.meanfield.depth import DepthScales, JacobianSpread
-    from eoc.meanfield.maps import CorrelationMap, VarianceMap
-    from eoc.meanfield.point import Point
+lazy from eoc.meanfield.depth import DepthScales, JacobianSpread
+lazy from eoc.meanfield.maps import CorrelationMap, VarianceMap
+lazy from eoc.meanfield.point import Point
 
 
 def plot_variance_map(result: VarianceMap, ax: Axes | None) -> Axes:
@@ -49,8 +45,6 @@ def plot_depth_scales(result: DepthScales, ax: Axes | None) -> Axes:
         }
         _plot_curves(ax, *sweep, curves, "layers")
     else:
-        from matplotlib.colors import LogNorm
-
         depths = np.clip(result.trainable, 1, 1000)
         painted = paint_plane(ax, point, depths, cmap="viridis", norm=LogNorm(1, 1000))
         ax.figure.colorbar(painted, ax=ax, label="trainable depth", extend="both")

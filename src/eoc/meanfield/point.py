@@ -1,11 +1,10 @@
 """Where a choice of variances puts an infinitely wide network."""
 
-from __future__ import annotations
-
 from functools import cached_property
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import numpy as np
+lazy from matplotlib.axes import Axes
 
 from eoc.core.errors import EocError, require_positive
 from eoc.core.result import Result, record, to_json
@@ -14,9 +13,8 @@ from eoc.meanfield.arguments import require_variances
 from eoc.meanfield.fixed_points import require_in_reach, settle
 from eoc.meanfield.holding import all_starts_agree
 from eoc.meanfield.moments import ROUNDING
-
-if TYPE_CHECKING:
-    from matplotlib.axes import Axes
+lazy from eoc.meanfield.maps import variance_map
+lazy from eoc.meanfield.plane_plots import plot_phases
 
 # Wide enough for variances that were copied to seven digits.
 EDGE_WIDTH = 1e-6
@@ -79,9 +77,6 @@ class Point(Result):
 
     def plot(self, ax: Axes | None = None) -> Axes:
         """One point's variance map, or the phases of many."""
-        from eoc.meanfield.maps import variance_map
-        from eoc.meanfield.plane_plots import plot_phases
-
         return plot_phases(self, ax) if np.ndim(self.q_star) else variance_map(self).plot(ax)
 
     def to_dict(self) -> dict[str, Any]:

@@ -53,7 +53,7 @@ class Node:
 
     index: int
     op: str
-    parents: list["Node"]
+    parents: list[Node]
     call: Call | None
     shape: torch.Size
     floating: bool
@@ -115,7 +115,7 @@ class Tracer:
         """Called as a module returns."""
 
     def is_signal(self, tensor: Tensor) -> bool:
-        """Whether a tensor made out of sight, as by TorchScript, depends on the inputs."""
+        """Whether a tensor made out of sight, as by a C++ extension, depends on the inputs."""
         return False
 
     def _start(self, tensor: Tensor) -> Tensor:
@@ -125,18 +125,11 @@ class Tracer:
         self.call = call
         with unobserved():
             self.entered(call, args, kwargs)
-        if isinstance(call.module, torch.jit.ScriptModule):
-            self._scripted_inputs = [node for node in map(node_of, tensors_in(args)) if node]
 
     def _returned(self, call: Call, output: Any) -> None:
         with unobserved():
-            if isinstance(call.module, torch.jit.ScriptModule) and self._scripted_inputs:
-                for tensor in tensors_in(output):
-                    weights = tuple(call.module.parameters())
-                    self._add(OPAQUE, self._scripted_inputs, weights, tensor)
-            else:
-                for tensor in tensors_in(output):
-                    self._find(tensor)
+            for tensor in tensors_in(output):
+                self._find(tensor)
             self.returned(call, output)
         self.call = call.parent
 

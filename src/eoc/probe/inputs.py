@@ -41,12 +41,12 @@ class Inputs:
     samples: int
 
     @classmethod
-    def of(cls, inputs: Any, sandbox: Sandbox) -> "Inputs":
+    def of(cls, inputs: Any, sandbox: Sandbox) -> Inputs:
         """Check what a user passed, and copy it to the sandbox's device and precision."""
         return cls.viewed(inputs, sandbox).copied(sandbox)
 
     @classmethod
-    def viewed(cls, inputs: Any, sandbox: Sandbox) -> "Inputs":
+    def viewed(cls, inputs: Any, sandbox: Sandbox) -> Inputs:
         """Check what a user passed. It is still their memory: choose samples, then `copied`."""
         inputs = map_tensors(_view, map_tensors(from_numpy, inputs, np.ndarray))
         args: tuple[Any, ...]
@@ -78,7 +78,7 @@ class Inputs:
         """In the form that a user passes."""
         return self.args or self.kwargs
 
-    def copied(self, sandbox: Sandbox) -> "Inputs":
+    def copied(self, sandbox: Sandbox) -> Inputs:
         """Copies for the sandbox's device and precision, with zero for NaN at padded places."""
         given = self.args, self.kwargs
         new = {id(tensor): _copy_for(sandbox, tensor) for tensor in tensors_in(given)}
@@ -90,13 +90,13 @@ class Inputs:
         paddings = [Padding(padding.real.to(data[0].device)) for padding in self.paddings]
         return Inputs(args, kwargs, data, paddings, self.samples)
 
-    def mapped(self, function: Callable[[Tensor], Tensor]) -> "Inputs":
+    def mapped(self, function: Callable[[Tensor], Tensor]) -> Inputs:
         """The same inputs, with `function` applied to each tensor of `data`."""
         new = {id(tensor): function(tensor) for tensor in self.data}
         args, kwargs = map_tensors(lambda t: new.get(id(t), t), (self.args, self.kwargs))
         return Inputs(args, kwargs, list(new.values()), self.paddings, self.samples)
 
-    def sliced(self, rows: slice) -> "Inputs":
+    def sliced(self, rows: slice) -> Inputs:
         """Some of the samples, if every tensor plainly has a row for each. Otherwise all."""
         tensors = tensors_in((self.args, self.kwargs))
         square = (self.samples, self.samples)  # It may relate places, as a causal mask does.
@@ -110,7 +110,7 @@ class Inputs:
         data = [cut[id(tensor)] for tensor in self.data]
         return Inputs(args, kwargs, data, paddings, len(data[0]))
 
-    def bounded(self, sandbox: Sandbox) -> "Inputs":
+    def bounded(self, sandbox: Sandbox) -> Inputs:
         """Evenly spaced samples of a whole data set, unless a BatchNorm needs every one."""
         each = (
             sum(t.numel() * (1 if t.is_floating_point() else _TOKEN_SIZE) for t in self.data)
@@ -164,7 +164,7 @@ def _copy_for(sandbox: Sandbox, tensor: Tensor) -> Tensor:
 
 def _positional_names(model: Any, count: int) -> list[str]:
     names: list[str] = []
-    if count > 1 and isinstance(model, nn.Module) and not isinstance(model, torch.jit.ScriptModule):
+    if count > 1 and isinstance(model, nn.Module):
         parameters = inspect.signature(model.forward).parameters.values()
         names = [p.name for p in parameters if p.kind <= p.POSITIONAL_OR_KEYWORD]
     return (names + [""] * count)[:count]

@@ -5,11 +5,9 @@ other attributes, and afterwards its own `__dict__` back. Unlike a deep copy, th
 for large weights, and it holds for closures and hooks that refer to the module itself.
 """
 
-import copy
 import threading
 from collections.abc import Callable, Iterable, Iterator
 from contextlib import ExitStack, contextmanager
-from itertools import chain
 from typing import Any, Literal
 
 import torch
@@ -88,8 +86,6 @@ class Sandbox:
         """Give `module` and its descendants their stand-ins; return the module to call."""
         if module in self._saved:
             return module
-        if isinstance(module, torch.jit.ScriptModule):
-            return self._copy_scripted(module)
         state = vars(module)
         batch_statistics = self._mode == "batch" and _wants_batch_statistics(module)
         renormalises = state.get("max_norm") is not None
@@ -164,13 +160,6 @@ class Sandbox:
             self.dtype = dtype
         return dtype
 
-    def _copy_scripted(self, module: torch.jit.ScriptModule) -> nn.Module:
-        # TorchScript keeps its state outside Python, out of the stand-ins' reach.
-        twin = copy.deepcopy(module).eval()
-        for tensor in chain(twin.parameters(), twin.buffers()):
-            tensor.detach_().data = tensor.to(self._note(tensor))
-        return twin
-
 
 def working_dtype(dtype: torch.dtype) -> torch.dtype:
     """The floating type that we compute in: float64 stays, and all else is float32."""
@@ -241,7 +230,7 @@ def _adopting_on_call(sandbox: Sandbox, function: Callable[..., Any]) -> Iterato
     thread = threading.get_ident()
 
     def adopt(module: nn.Module, _args: Any) -> None:
-        if threading.get_ident() == thread and not isinstance(module, torch.jit.ScriptModule):
+        if threading.get_ident() == thread:
             sandbox.adopt(module)
 
     with register_module_forward_pre_hook(adopt):

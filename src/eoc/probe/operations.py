@@ -6,7 +6,6 @@ from typing import Any
 
 import torch
 from torch._ops import OpOverload, OpOverloadPacket
-from torch.jit import ScriptFunction
 from torch.overrides import TorchFunctionMode
 
 from eoc.probe.switches import replaced
@@ -117,18 +116,15 @@ class _Interception(TorchFunctionMode):
 def intercepted(handler: Handler) -> Iterator[None]:
     """Route each operation through `handler(name, function, args, kwargs)`, which performs it.
 
-    In-place methods have a name that ends in an underscore. A `torch.autograd.Function`, a
-    scripted function and another library's operator each count as one operation, named `CUSTOM`.
+    In-place methods have a name that ends in an underscore. A `torch.autograd.Function` and
+    another library's operator each count as one operation, named `CUSTOM`.
     """
     # Patching the base class also catches an `apply` that was bound earlier.
     base: Any = torch.autograd.Function.__base__
-    run_script, recast = vars(ScriptFunction)["__call__"], torch.Tensor.as_subclass
+    recast = torch.Tensor.as_subclass
 
     def apply(cls: Any, *args: Any, **kwargs: Any) -> Any:
         return whole(super(base, cls).apply, args, kwargs)
-
-    def call(script: Any, *args: Any, **kwargs: Any) -> Any:
-        return whole(run_script.__get__(script), args, kwargs)
 
     def as_subclass(*args: Any) -> Any:
         return whole(recast, args, {}, "as_subclass")
@@ -141,7 +137,6 @@ def intercepted(handler: Handler) -> Iterator[None]:
 
     with (
         replaced(base, "apply", classmethod(apply)),
-        replaced(ScriptFunction, "__call__", call),
         replaced(torch.Tensor, "as_subclass", as_subclass),
         _Interception(handler),
     ):

@@ -32,7 +32,7 @@ class Padding:
     real: Tensor
 
     @classmethod
-    def from_mask(cls, name: str, mask: Tensor, data: list[Tensor]) -> "Padding | None":
+    def from_mask(cls, name: str, mask: Tensor, data: list[Tensor]) -> Padding | None:
         """Read a mask over the places of one of `data`. None if it pads nothing."""
         # Masks broadcast for attention look like (batch, 1, 1, places).
         if mask.ndim > 2:
@@ -46,7 +46,7 @@ class Padding:
         return cls(real)
 
     @classmethod
-    def from_lengths(cls, lengths: Tensor, places: int) -> "Padding | None":
+    def from_lengths(cls, lengths: Tensor, places: int) -> Padding | None:
         """Padding at the end of each sequence."""
         real = torch.arange(places, device=lengths.device) < lengths[:, None]
         return None if real.all() else cls(real)

@@ -16,7 +16,7 @@ _ABSENT = object()
 _OWN_WARNINGS = "|".join(
     (
         r"Using `torch.compile\(module\)` when there are global hooks",
-        r"`torch.jit.script.*` is deprecated",  # Forward mode's rules use it as they first load.
+        r"`torch.jit.script`",  # Forward mode's rules use it as they first load.
         r"There is a performance drop because we have not yet implemented the batching rule",
         r"RNN module weights are not part of single contiguous",
     )
@@ -71,17 +71,10 @@ def _forbid_reduced_precision(stack: ExitStack) -> None:
     cuda: Any = torch.backends.cuda
     cudnn: Any = torch.backends.cudnn
     mkldnn: Any = torch.backends.mkldnn
-    if hasattr(cudnn, "conv"):  # From torch 2.9, each kind of operation has its own setting.
-        owners = (cuda.matmul, cudnn.conv, cudnn.rnn, mkldnn.matmul, mkldnn.conv, mkldnn.rnn)
-        for owner in owners:
-            if owner.fp32_precision in ("tf32", "bf16"):
-                stack.callback(setattr, owner, "fp32_precision", owner.fp32_precision)
-                owner.fp32_precision = "ieee"
-    else:
-        stack.callback(torch.set_float32_matmul_precision, torch.get_float32_matmul_precision())
-        stack.callback(setattr, cudnn, "allow_tf32", cudnn.allow_tf32)
-        torch.set_float32_matmul_precision("highest")
-        cudnn.allow_tf32 = False
+    for owner in (cuda.matmul, cudnn.conv, cudnn.rnn, mkldnn.matmul, mkldnn.conv, mkldnn.rnn):
+        if owner.fp32_precision in ("tf32", "bf16"):
+            stack.callback(setattr, owner, "fp32_precision", owner.fp32_precision)
+            owner.fp32_precision = "ieee"
 
 
 @contextmanager

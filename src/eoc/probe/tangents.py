@@ -188,13 +188,6 @@ def _through_detach(_function: Function, args: Args, _kwargs: Kwargs) -> Tensor 
     return attach(value.detach(), tangent) if value.requires_grad else args[0].view_as(args[0])
 
 
-def _custom(function: Function, args: Args, kwargs: Kwargs) -> Any:
-    """A script carries it by itself. An operator without a forward rule would silently drop it."""
-    if isinstance(getattr(function, "__self__", None), torch.jit.ScriptFunction):
-        return None
-    return _without_forward_rule(function, args, kwargs)
-
-
 def _unfused(function: Function, args: Args, kwargs: Kwargs) -> Any:
     """The fused recurrent kernels have neither a forward rule nor a second derivative."""
     with ExitStack() as stack:
@@ -293,5 +286,6 @@ _RULES: dict[str, Function] = {
     "batch_norm": _normalisation(3, channels_first=True),
     "group_norm": _normalisation(2, channels_first=True),
     "layer_norm": _normalisation(2, channels_first=False),
-    CUSTOM: _custom,
+    # An operator without a forward rule would silently drop the perturbation.
+    CUSTOM: _without_forward_rule,
 }

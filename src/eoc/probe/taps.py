@@ -6,7 +6,6 @@ from contextlib import contextmanager
 from dataclasses import dataclass
 from typing import Any
 
-import torch
 from torch import nn
 from torch.nn.utils.parametrize import ParametrizationList
 
@@ -27,7 +26,7 @@ class Call:
     name: str
     module: nn.Module
     repeat: int
-    parent: "Call | None"
+    parent: Call | None
     is_leaf: bool = True
 
 
@@ -39,10 +38,9 @@ def named_layers(model: nn.Module) -> dict[nn.Module, str]:
         if module in names or isinstance(module, ParametrizationList):
             return
         names[module] = name
-        if not isinstance(module, torch.jit.ScriptModule):
-            for key, child in module._modules.items():
-                if child is not None:
-                    visit(child, f"{name}.{key}" if name else key)
+        for key, child in module._modules.items():
+            if child is not None:
+                visit(child, f"{name}.{key}" if name else key)
 
     visit(model, "")
     return names
@@ -93,8 +91,7 @@ def tapped(
 
         return call_and_report
 
-    # `Module.compile` uses this slot too. It wraps the user's own hooks, costs far less than
-    # hooks do, and works on scripted modules, which refuse them.
+    # `Module.compile` uses this slot too. It wraps the user's own hooks, and costs far less.
     try:
         for module, name in names.items():
             vars(module)["_compiled_call_impl"] = tap(module, name)

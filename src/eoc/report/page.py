@@ -4,6 +4,8 @@ from functools import cache
 from importlib.resources import files
 from typing import Any
 
+lazy import jinja2
+
 from eoc import __version__
 from eoc.core.errors import EocError
 from eoc.core.style import PHASE_COLOURS
@@ -38,8 +40,6 @@ def to_html(*results: Any, title: str = "eoc report") -> str:
 
 @cache
 def _template() -> Any:
-    import jinja2
-
     environment = jinja2.Environment(
         autoescape=True, undefined=jinja2.StrictUndefined, trim_blocks=True, lstrip_blocks=True
     )

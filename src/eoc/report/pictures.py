@@ -6,6 +6,9 @@ import warnings
 from collections.abc import Callable
 from typing import Any
 
+lazy from matplotlib import style
+lazy from matplotlib.figure import Figure
+
 from eoc.report.section import Picture
 
 # Inches and dots per inch. A phone gets a drawing of its own, so that its labels stay legible.
@@ -23,9 +26,6 @@ def embed(picture: Picture) -> tuple[str, str | None]:
 
 def _draw(draw: Callable[[Any], Any], height: float, width: float, dpi: int) -> bytes:
     # Not through pyplot, which would keep the figure and show it in the caller's notebook.
-    from matplotlib import style
-    from matplotlib.figure import Figure
-
     file = io.BytesIO()
     with style.context("default"), warnings.catch_warnings():
         # A layer's name may be in any script, or too long to fit. The page has it as text too.

@@ -1,18 +1,14 @@
 """What is said about a result, apart from whether a page or a terminal shows it."""
 
-from __future__ import annotations
-
 import math
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field
 from numbers import Integral, Real
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import numpy as np
-
-if TYPE_CHECKING:
-    import pandas as pd
-    from matplotlib.axes import Axes
+lazy import pandas as pd
+lazy from matplotlib.axes import Axes
 
 
 @dataclass(frozen=True)
@@ -22,7 +18,7 @@ class Picture:
     `height` is in inches, for a drawing 8 inches wide.
     """
 
-    source: Callable[[Axes], Any] | bytes
+    source: "Callable[[Axes], Any] | bytes"
     caption: str = ""
     height: float = 4.4
 
@@ -38,7 +34,7 @@ class Table:
     """
 
     title: str
-    frame: pd.DataFrame
+    frame: "pd.DataFrame"
     marked: int | None = None
     detail: bool = False
     meanings: Mapping[str, str] = field(default_factory=dict)

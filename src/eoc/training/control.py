@@ -1,13 +1,12 @@
 """`EdgeControl`: steer weight decay so that an operator stays at the edge of chaos."""
 
-from __future__ import annotations
-
 import math
 import statistics
 from collections.abc import Iterable, Mapping
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 from torch import Tensor, nn
+lazy from matplotlib.axes import Axes
 
 from eoc.core.errors import EocError, require_int, require_positive
 from eoc.core.seeds import DEFAULT_SEED
@@ -16,9 +15,7 @@ from eoc.training.failures import require_state, surviving, warn
 from eoc.training.loops import Loop
 from eoc.training.monitor import Monitor
 from eoc.training.ranks import from_every_rank
-
-if TYPE_CHECKING:
-    from matplotlib.axes import Axes
+lazy from eoc.training.plots import plot_control
 
 # The proportional term alone would remove an excess exponent in about this many steps.
 _RESPONSE_STEPS = 600
@@ -142,8 +139,6 @@ class EdgeControl:
 
     def plot(self, ax: Axes | None = None) -> Axes:
         """The exponent and the decay against the step."""
-        from eoc.training.plots import plot_control
-
         return plot_control(self.history, ax)
 
     def state_dict(self) -> dict[str, Any]:

@@ -9,10 +9,7 @@ from eoc.core.errors import EocError, require_int
 
 Group = dict[str, Any]
 
-# Muon came with torch 2.9.
-_DECOUPLED = tuple(
-    getattr(optim, name) for name in ("AdamW", "Adafactor", "Muon") if hasattr(optim, name)
-)
+_DECOUPLED = (optim.AdamW, optim.Adafactor, optim.Muon)
 
 
 class Decay:

@@ -1,7 +1,5 @@
 """An operator together with all that it takes to iterate it."""
 
-from __future__ import annotations
-
 from contextlib import suppress
 from dataclasses import dataclass, replace
 from typing import Any

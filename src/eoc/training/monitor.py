@@ -1,13 +1,12 @@
 """`Monitor`: where a network stands between order and chaos, step by step through its training."""
 
-from __future__ import annotations
-
 import inspect
 from collections.abc import Callable, Mapping
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import torch
 from torch import Tensor, nn
+lazy from matplotlib.axes import Axes
 
 from eoc import dynamics, info
 from eoc.core.errors import EocError, require_int, require_positive
@@ -20,9 +19,7 @@ from eoc.training.failures import require_state, surviving
 from eoc.training.locating import as_operator, locate
 from eoc.training.loops import ORBITS, Loop
 from eoc.training.readings import Row
-
-if TYPE_CHECKING:
-    from matplotlib.axes import Axes
+lazy from eoc.training.plots import plot_history
 
 _DIAGNOSED_SAMPLES = 128
 # At the edge no run is long enough to name the phase, and the next epoch will move it anyway.
@@ -155,8 +152,6 @@ class Monitor:
 
     def plot(self, ax: Axes | None = None) -> Axes:
         """The metrics and the exponent against the step, over a band for each phase."""
-        from eoc.training.plots import plot_history
-
         return plot_history(self.history, self.crossed_at, ax)
 
     def state_dict(self) -> dict[str, Any]:

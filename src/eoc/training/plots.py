@@ -1,18 +1,14 @@
 """Pictures of a monitor's and a control's history."""
 
-from __future__ import annotations
-
 from itertools import cycle
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import numpy as np
+lazy from matplotlib.axes import Axes
 
 from eoc.core import style
 from eoc.core.errors import EocError
 from eoc.training.readings import PHASES, VERDICTS, Row, is_reserved
-
-if TYPE_CHECKING:
-    from matplotlib.axes import Axes
 
 _BAND_ALPHA = 0.2
 _LINE_STYLES = ("-", "--", ":", "-.")

@@ -1,15 +1,11 @@
 """Results as flat floats, which any logger takes. A name is stored as its place in a tuple."""
 
-from __future__ import annotations
-
 import math
 from collections.abc import Mapping
-from typing import TYPE_CHECKING
 
-if TYPE_CHECKING:
-    from eoc.depth import Diagnosis
-    from eoc.dynamics import Stability
-    from eoc.info import InformationPlane
+lazy from eoc.depth import Diagnosis
+lazy from eoc.dynamics import Stability
+lazy from eoc.info import InformationPlane
 
 Row = dict[str, float]
 

@@ -1,7 +1,5 @@
 """Find the stretches of a model whose output has their input's shape, and run them as maps."""
 
-from __future__ import annotations
-
 from collections import Counter
 from collections.abc import Iterator
 from contextlib import suppress

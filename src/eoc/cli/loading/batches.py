@@ -11,6 +11,7 @@ from typing import Any
 import numpy as np
 import torch
 from torch import Tensor, nn
+lazy from sklearn.datasets import load_digits
 
 from eoc.cli.loading import hub
 from eoc.cli.loading.files import read_arrays, several_arrays
@@ -22,6 +23,7 @@ from eoc.core.factories import blaming_user
 from eoc.core.seeds import numpy_generator, torch_generator
 from eoc.probe.inputs import from_numpy
 from eoc.probe.nested import map_tensors, tensors_in
+lazy from eoc.experiments import DATASETS, load_dataset
 
 _MOST_RANDOM_VALUES = 2**30
 
@@ -105,8 +107,7 @@ def _together(arrays: list[Any]) -> Any:
 
 
 def _parameters(model: Any) -> Mapping[str, inspect.Parameter]:
-    is_plain = isinstance(model, nn.Module) and not isinstance(model, torch.jit.ScriptModule)
-    return inspect.signature(model.forward).parameters if is_plain else {}
+    return inspect.signature(model.forward).parameters if isinstance(model, nn.Module) else {}
 
 
 def _require_every_argument(model: Any, inputs: Any) -> None:
@@ -145,14 +146,10 @@ def _arguments(specs: list[str], model: Any) -> Any:
 
 
 def _dataset(source: Source, labels: Any) -> tuple[np.ndarray, np.ndarray]:
-    from eoc.experiments import DATASETS, load_dataset
-
     if labels is not None:
         raise EocError("A data set has its own labels. Leave --labels out.")
     name = str(source.dataset).lower().replace("_", "-").replace("cifar10", "cifar-10")
     if require_choice("--dataset", name, ("digits", *DATASETS)) == "digits":
-        from sklearn.datasets import load_digits
-
         digits = load_digits()
         return digits.images[:, None].astype(np.uint8), digits.target
     data = load_dataset(name, source.data)

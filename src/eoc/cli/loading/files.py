@@ -7,8 +7,11 @@ from collections import OrderedDict
 from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
+lazy from pickle import UnpicklingError
 
 import numpy as np
+lazy import torch
+lazy from safetensors.torch import load_file
 
 from eoc.core.errors import EocError
 
@@ -59,15 +62,13 @@ def read_file(path: Path) -> Any:
         if start.startswith(b"\x93NUMPY"):
             return np.load(path, mmap_mode="r", allow_pickle=False)
         if start.endswith(b"{"):
-            from safetensors.torch import load_file
-
             return load_file(path)
         if start.startswith(b"PK") and _is_npz(path):
             with np.load(path, allow_pickle=False) as archive:
                 return dict(archive)
         if start.startswith((b"PK", b"\x80")):
             return _read_pickle(path, zipped=start.startswith(b"PK"))
-    except (EocError, MemoryError):
+    except EocError, MemoryError:
         raise
     except Exception as error:
         if "object" in str(error).lower() and isinstance(error, ValueError):
@@ -89,10 +90,6 @@ def _is_npz(path: Path) -> bool:
 
 
 def _read_pickle(path: Path, zipped: bool) -> Any:
-    from pickle import UnpicklingError
-
-    import torch
-
     allowed: list[Any] = [(_Skipped, name) for name in _SETTINGS] + _numpy_parts()
     try:
         with warnings.catch_warnings(action="ignore"), torch.serialization.safe_globals(allowed):

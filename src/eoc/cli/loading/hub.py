@@ -32,7 +32,7 @@ def _transformers() -> Any:
 def _fetching(what: str, remedy: str) -> Iterator[None]:
     try:
         yield
-    except (EocError, MemoryError):
+    except EocError, MemoryError:
         raise
     except Exception as error:
         cause = str(error).strip().partition("\n")[0].rstrip(".")

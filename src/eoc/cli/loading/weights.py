@@ -111,7 +111,7 @@ def require_replaceable(path: Path) -> None:
     try:
         with safe_open(path, "pt") as file:
             is_ours = file.metadata() == _METADATA
-    except (SafetensorError, FileNotFoundError):
+    except SafetensorError, FileNotFoundError:
         return
     if not is_ours:
         raise EocError(f"{path} holds weights that eoc did not write. Choose another --out.")

@@ -10,6 +10,7 @@ import math
 from collections.abc import Callable, Iterable
 
 import numpy as np
+lazy import numba
 
 from eoc.dynamics.compiled.sources import define
 from eoc.dynamics.record import PULL_BACK
@@ -170,8 +171,6 @@ def _normalise(v: list[list[str]], products: list[str]) -> list[str]:
 @functools.lru_cache(maxsize=64)
 def compile_kernel(source: str) -> Callable[..., None]:
     """Compile it, through Numba's cache where the user's cache folder can be written."""
-    import numba
-
     function, cached = define(source, {"np": np, "math": math})
     options = {"nogil": True, "error_model": "numpy", "fastmath": {"contract"}}
     return numba.njit(cache=cached, **options)(function)

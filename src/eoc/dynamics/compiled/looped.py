@@ -11,6 +11,8 @@ from eoc.dynamics.record import Orbits, Record, to_numpy
 from eoc.probe.maps.loops import lower
 from eoc.probe.maps.system import System, agree
 from eoc.probe.maps.tape import Untraceable
+lazy from eoc.dynamics.compiled.driver import advance_tiles
+lazy from eoc.dynamics.compiled.machine import Machine
 
 # A tile of orbits should fill a matrix product's rows, and give each loop some length.
 _ROWS_A_PRODUCT, _ELEMENTS_A_LOOP = 8, 256
@@ -26,21 +28,17 @@ class LoopedPath(CompiledPath):
         (x, *given), tangents = system.first(rows), orbits.tangents[:, : self.lanes]
         program = lower(replay, x, tangents, *given)
 
-        from eoc.dynamics.compiled.machine import Machine
-
         self._machine = Machine(program)
         for states in (x, 0.3 - 0.8 * x):
             found = self._machine.step(states, tangents, *given)
             wanted = system(states, *given), *replay.push(states, tangents, *given)[1]
-            if not all(map(agree, found, wanted)):
+            if not all(map(agree, found, wanted, strict=False)):
                 raise Untraceable("its loops give other numbers")
         self._sketch = np.eye(size) if orbits.sketch is None else to_numpy(orbits.sketch).T.copy()
         self.tail_width, self.sums = len(self._sketch), k
         self._probe: NormProbe | None = None
 
     def kernel(self, *args: Any) -> None:
-        from eoc.dynamics.compiled.driver import advance_tiles
-
         machine = self._machine
         sketch = self._sketch.astype(machine.dtype)
         advance_tiles(machine.entry(), machine.memory(), self.lanes, sketch, *args)

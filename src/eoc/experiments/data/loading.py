@@ -1,7 +1,5 @@
 """Find a data set in the user's folder, or download it into the cache."""
 
-from __future__ import annotations
-
 import logging
 import os
 import sys
@@ -9,16 +7,15 @@ import zlib
 from dataclasses import dataclass, field
 from functools import cached_property
 from pathlib import Path
-from typing import TYPE_CHECKING
 
 import numpy as np
+lazy import pooch
+lazy import torch
+lazy from torch import Tensor
 
 from eoc.core.errors import EocError, require_choice
 from eoc.experiments.data.formats import BadFile, read_cifar_set, read_idx_set
 from eoc.experiments.data.sources import CIFAR_ARCHIVE, SOURCES, Source
-
-if TYPE_CHECKING:
-    from torch import Tensor
 
 DATASETS = tuple(SOURCES)
 
@@ -37,8 +34,6 @@ class DataSet:
 
     def tensors(self, split: str = "test", count: int | None = None) -> tuple[Tensor, Tensor]:
         """The first `count` images of "train" or "test", scaled to [0, 1], and their labels."""
-        import torch
-
         require_choice("split", split, ("train", "test"))
         images, labels = (getattr(self, f"{split}_{part}") for part in ("images", "labels"))
         return torch.tensor(images[:count]) / 255, torch.tensor(labels[:count], dtype=torch.long)
@@ -107,8 +102,6 @@ def _remedy(source: Source, path: Path) -> str:
 
 
 def _from_cache(name: str, source: Source) -> DataSet:
-    import pooch
-
     folder = Path(pooch.os_cache("eoc")) / source.folders[0]
     try:
         if (data := _read(name, folder)).published:
@@ -124,8 +117,6 @@ def _from_cache(name: str, source: Source) -> DataSet:
 
 
 def _download(source: Source, file: str, md5: str, folder: Path) -> None:
-    import pooch
-
     logger = pooch.get_logger()
     level = logger.level
     logger.setLevel(logging.INFO if sys.stderr.isatty() else logging.WARNING)

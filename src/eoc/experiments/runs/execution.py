@@ -15,6 +15,7 @@ from eoc.experiments.runs.folder import RunFolder, open_run
 from eoc.experiments.runs.jobs import Job, Row
 from eoc.experiments.runs.places import Place, Processes, default_workers
 from eoc.experiments.runs.shifts import Shift
+lazy from eoc.experiments.runs.cluster import Cluster
 
 SHIFT_SECONDS = 20.0
 
@@ -86,8 +87,6 @@ def _check(resources: Resources) -> None:
 
 def _place(resources: Resources, data: dict[str, DataSet], jobs: int) -> Place:
     if resources.scheduler is not None:
-        from eoc.experiments.runs.cluster import Cluster
-
         return Cluster(data, resources.scheduler)
     workers = min(jobs, resources.workers or default_workers(resources.device, resources.threads))
     return Processes(data, workers) if workers > 1 else Place(data)

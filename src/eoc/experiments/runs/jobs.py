@@ -1,18 +1,14 @@
 """A job is work that can stop after any row of results, and go on in another process."""
 
-from __future__ import annotations
-
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, field
 from functools import partial
-from typing import TYPE_CHECKING, Any
+from typing import Any
+
+lazy from torch import Tensor
 
 from eoc.core.result import to_json
-
-if TYPE_CHECKING:
-    from torch import Tensor
-
-    from eoc.experiments.data import DataSet
+lazy from eoc.experiments.data import DataSet
 
 Row = dict[str, Any]
 
@@ -22,7 +18,7 @@ class State:
     """A job's rows so far, as strict JSON, and the tensors that it needs to go on."""
 
     rows: list[Row] = field(default_factory=list)
-    tensors: dict[str, Tensor] = field(default_factory=dict)
+    tensors: "dict[str, Tensor]" = field(default_factory=dict)
 
 
 @dataclass(frozen=True)
@@ -30,7 +26,7 @@ class Supplies:
     """What a job is lent where it runs."""
 
     device: str
-    data: DataSet | None
+    data: "DataSet | None"
 
 
 @dataclass(frozen=True)

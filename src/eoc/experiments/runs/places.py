@@ -12,6 +12,8 @@ from contextlib import suppress
 from multiprocessing.connection import Connection
 from queue import SimpleQueue
 
+lazy from joblib import cpu_count
+
 from eoc.experiments.data import DataSet
 from eoc.experiments.runs.shifts import Outcome, Shift, work_shift
 
@@ -107,8 +109,6 @@ def _serve(lifeline: Connection) -> None:
 
 def default_workers(device: str, threads: int) -> int:
     """As many as the cores and the memory allow. Processes on one GPU would only take turns."""
-    from joblib import cpu_count
-
     if device != "cpu":
         return 1
     workers = cpu_count() // threads

@@ -1,16 +1,13 @@
 """Read a run folder, finished or not."""
 
-from __future__ import annotations
-
 import os
 from pathlib import Path
-from typing import TYPE_CHECKING, Any
+from typing import Any
+
+lazy import pandas as pd
 
 from eoc.core.result import Result, record
 from eoc.experiments.runs import files
-
-if TYPE_CHECKING:
-    import pandas as pd
 
 _SHOWN = ("validation_accuracy", "test_accuracy", "phase", "verdict")
 _MOST_JOBS_SHOWN = 60
@@ -64,15 +61,11 @@ class Run(Result):
 
     def table(self) -> pd.DataFrame:
         """The metrics that are single values: a row for each row of each job."""
-        import pandas as pd
-
         rows = [{"job": job} | scalars(row) for job, own in self.metrics.items() for row in own]
         return pd.DataFrame(rows)
 
 
 def _sweep_table(jobs: list[dict[str, Any]]) -> str:
-    import pandas as pd
-
     table = pd.DataFrame(jobs)
     settings = table.loc[:, :"status"].columns.tolist()
     chosen = [name for name in _SHOWN if name in table]

@@ -17,6 +17,11 @@ from importlib.metadata import version
 from pathlib import Path
 from typing import Any
 
+lazy import numpy as np
+lazy import torch
+lazy from safetensors.torch import load, save
+lazy from threadpoolctl import threadpool_limits
+
 from eoc import __version__
 from eoc.core.errors import EocError
 from eoc.experiments.data import DataSet
@@ -69,8 +74,6 @@ def work_pickled(shift: bytes, data: bytes) -> Outcome:
 
 
 def _advance(shift: Shift, data: DataSet | None) -> State:
-    from safetensors.torch import load
-
     began = time.monotonic()
     start = State(shift.rows, load(shift.checkpoint) if shift.checkpoint else {})
     job = shift.job
@@ -83,9 +86,6 @@ def _advance(shift: Shift, data: DataSet | None) -> State:
 
 
 def _pack(state: State) -> bytes:
-    import torch
-    from safetensors.torch import save
-
     # Copies, because safetensors refuses tied weights and channels-last strides.
     tensors = {
         name: tensor.detach().to("cpu", copy=True, memory_format=torch.contiguous_format)
@@ -97,10 +97,6 @@ def _pack(state: State) -> bytes:
 @contextmanager
 def _settled(threads: int) -> Iterator[None]:
     """Fix what changes the last digits, and afterwards put back the process's own settings."""
-    import numpy as np
-    import torch
-    from threadpoolctl import threadpool_limits
-
     cudnn: Any = torch.backends.cudnn
     flags, own_threads = (cudnn.deterministic, cudnn.benchmark), torch.get_num_threads()
     python_state, numpy_state = random.getstate(), np.random.get_state()  # noqa: NPY002
@@ -118,8 +114,6 @@ def _settled(threads: int) -> Iterator[None]:
 
 
 def _environment(shift: Shift) -> dict[str, Any]:
-    import torch
-
     on_gpu = torch.device(shift.device).type == "cuda"
     if on_gpu and not torch.cuda.is_available():
         raise EocError("The worker has no CUDA device. Start it on a GPU, or pass --device cpu.")

@@ -7,7 +7,7 @@ import tomllib
 from collections.abc import Collection, Iterator
 from difflib import get_close_matches
 from pathlib import Path
-from typing import Any, TypeVar
+from typing import Any
 
 from pydantic import ValidationError
 
@@ -21,8 +21,6 @@ MOST_JOBS = 100_000
 
 _DEFAULTS: dict[str, Any] = {"init": "built", "recipe": {}, "seed": 0, "measure": []}
 _REQUIRED = ("data", "architecture")
-
-S = TypeVar("S", bound=Settings)
 
 
 def read_grid(path: Path) -> list[Training]:
@@ -86,7 +84,7 @@ def _product(axes: list[list[Any]]) -> Iterator[tuple[Any, ...]]:
     return itertools.product(*axes)
 
 
-def _expand(kind: type[S], key: str, table: Any) -> list[S]:
+def _expand[S: Settings](kind: type[S], key: str, table: Any) -> list[S]:
     """Each list in `table` is an axis."""
     if not isinstance(table, dict):
         raise EocError(f"{key} must be a table, as under [{key}], not {table!r}.")
@@ -137,7 +135,7 @@ def _require_known(table: dict[str, Any], known: Collection[str], prefix: str) -
         raise EocError(f"Unknown key '{prefix}{key}'. {hint}")
 
 
-def _checked(kind: type[S], prefix: str, values: dict[str, Any]) -> S:
+def _checked[S: Settings](kind: type[S], prefix: str, values: dict[str, Any]) -> S:
     try:
         return kind(**values)
     except ValidationError as error:

@@ -7,6 +7,8 @@ import os
 from pathlib import Path
 from typing import Any
 
+lazy import pandas as pd
+
 from eoc.core.errors import EocError
 from eoc.experiments.drawing import save_figures
 from eoc.experiments.learning.loop import training_job
@@ -42,7 +44,6 @@ def sweep(
 
 def as_csv(table: list[dict[str, Any]]) -> str:
     """The table, with a quote before any text that a spreadsheet would run as a formula."""
-    import pandas as pd
 
     def inert(value: Any) -> Any:
         is_formula = isinstance(value, str) and value != "-inf" and value.startswith(tuple("=+-@"))

@@ -14,6 +14,7 @@ from eoc.info.ordering import canonical_pair
 from eoc.info.result import Information, LayerInformation
 from eoc.info.variables import Classes, Values, Variable
 from eoc.info.verdict import tolerance
+lazy from eoc.info.numerics.hashing import cells
 
 _REMEDY = "Use fewer bins or units, or more rows."
 
@@ -50,7 +51,7 @@ class Binning(Estimator):
         if self.span is not None:
             try:
                 low, high = map(float, self.span)
-            except (TypeError, ValueError):
+            except TypeError, ValueError:
                 low = high = math.nan
             if not 0 < high - low < math.inf:
                 raise EocError(f"span must be finite (low, high), low < high, not {self.span!r}.")
@@ -98,7 +99,5 @@ class Binning(Estimator):
     def _symbols(self, variable: Variable) -> Classes:
         if isinstance(variable, Classes):
             return variable
-        from eoc.info.numerics.hashing import cells
-
         extremes = variable.extremes
         return cells(variable, lambda rows: self.quantise(rows, *extremes))

@@ -10,6 +10,7 @@ from eoc.info.estimators import mixture
 from eoc.info.result import LayerInformation
 from eoc.info.variables import Classes, Values
 from eoc.info.verdict import judged
+lazy from eoc.info.numerics.kernels import pair_sums
 
 
 @dataclasses.dataclass(frozen=True, repr=False)
@@ -30,8 +31,6 @@ class KDE(mixture.MixtureEstimator):
     def measure(
         self, hidden: Values, classes: Classes | None, variance: float, random: Generator
     ) -> LayerInformation:
-        from eoc.info.numerics.kernels import pair_sums
-
         (wide, wide_same), (others, same) = pair_sums(hidden, classes, 4 * variance)
         about_input = judged(
             self,

@@ -1,11 +1,8 @@
 """Nearest-neighbour counts (Kraskov, Stögbauer and Grassberger; Ross for classes)."""
 
-from __future__ import annotations
-
 import dataclasses
 import math
 from collections.abc import Callable
-from typing import TYPE_CHECKING
 
 import numpy as np
 from numpy.random import Generator
@@ -19,9 +16,7 @@ from eoc.info.result import Information
 from eoc.info.transforms import normal_scores, standardised, varying
 from eoc.info.variables import Classes, Values, Variable
 from eoc.info.verdict import LN2, Trouble, judged, tolerance
-
-if TYPE_CHECKING:
-    from eoc.info.numerics.neighbours import Tree
+lazy from eoc.info.numerics.neighbours import Tree
 
 _JITTER = 1e-10
 # Neighbours share their luck: over repeated samples, estimates scatter this much more widely
@@ -79,8 +74,6 @@ class KSG(Estimator):
         return self._judge(terms, x, y, psi[-1] - psi[self.k], random)
 
     def about_classes(self, x: Values, y: Classes, random: Generator) -> Information:
-        from eoc.info.numerics.neighbours import Tree
-
         x = self._noisy(x, random)
         if exact := counted_if_discrete(self, x, y):
             return exact
@@ -119,8 +112,6 @@ class KSG(Estimator):
     ) -> Information | None:
         if self.noise_var is None or (inputs is not None and varies_within(hidden, inputs.symbols)):
             return super().about_input(hidden, inputs, random)
-        from eoc.info.numerics.neighbours import Tree
-
         self._require_rows(len(hidden))
         # A constant unit plus noise has the noise's entropy, which cancels exactly.
         hidden = varying(hidden)
@@ -193,8 +184,6 @@ def _digamma(rows: int) -> np.ndarray:
 
 def _trees(variables: list[Values], random: Generator) -> list[Tree]:
     """Trees over all the columns together, and over each variable's if there are two."""
-    from eoc.info.numerics.neighbours import Tree
-
     rows, width = len(variables[0]), sum(variable.width for variable in variables)
     if rows > _MOST_WIDE_ROWS and width >= _WIDE:
         raise EocError(

@@ -5,6 +5,7 @@ import math
 
 import numpy as np
 from numpy.random import Generator
+lazy from scipy.spatial.distance import cdist
 
 from eoc.core.errors import require_int, require_positive
 from eoc.info.estimator import Estimator
@@ -92,8 +93,6 @@ class MatrixRenyi(Estimator):
         rows = (variable.array - mean) / math.sqrt(kernel_var)
         half_squares = np.einsum("ij,ij->i", rows, rows) / 2
         if half_squares.max() > 1e8:  # The product below would cancel to nothing.
-            from scipy.spatial.distance import cdist
-
             return np.exp(cdist(rows, rows, "sqeuclidean") / -2)
         exponent = rows @ rows.T
         exponent -= half_squares

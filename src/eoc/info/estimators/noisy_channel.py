@@ -10,6 +10,7 @@ from eoc.info.estimators import mixture
 from eoc.info.result import LayerInformation
 from eoc.info.variables import Classes, Values
 from eoc.info.verdict import judged
+lazy from eoc.info.numerics.kernels import noisy_sums
 
 _USUAL_SAMPLES = 2**14
 _MOST_USUAL_DRAWS = 512
@@ -40,8 +41,6 @@ class NoisyChannel(mixture.MixtureEstimator):
     def measure(
         self, hidden: Values, classes: Classes | None, variance: float, random: Generator
     ) -> LayerInformation:
-        from eoc.info.numerics.kernels import noisy_sums
-
         draws = self.draws or min(math.ceil(_USUAL_SAMPLES / len(hidden)), _MOST_USUAL_DRAWS)
         others, same = noisy_sums(hidden, classes, variance, draws, random)
         about_input = judged(

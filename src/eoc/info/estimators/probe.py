@@ -9,6 +9,7 @@ from eoc.info.estimator import Estimator
 from eoc.info.result import Information
 from eoc.info.variables import Classes, Values
 from eoc.info.verdict import Trouble, judged, tolerance
+lazy from eoc.info.numerics.decoding import held_out_gain
 
 _FEWEST_IN_A_CLASS = 4
 _MOST_CLASSES = 1024
@@ -27,8 +28,6 @@ class Probe(Estimator):
     draws_rows = True
 
     def about_classes(self, x: Values, y: Classes, random: Generator) -> Information:
-        from eoc.info.numerics.decoding import held_out_gain
-
         # Pooling classes is a function of Y, so the result stays a lower bound.
         rank = np.argsort(np.argsort(-y.counts, kind="stable"))
         common = (y.counts >= _FEWEST_IN_A_CLASS) & (rank < _MOST_CLASSES)

@@ -44,16 +44,14 @@ class Block:
     size: float
 
     @classmethod
-    def of(
-        cls, load: Callable[[slice], Tensor], rows: slice, lift: Tensor | None = None
-    ) -> "Block":
+    def of(cls, load: Callable[[slice], Tensor], rows: slice, lift: Tensor | None = None) -> Block:
         """The block of `rows`, whose `size` is their greatest squared length."""
         exact = load(rows)
         lift = exact.new_zeros(len(exact)) if lift is None else lift
         size = float(torch.linalg.vector_norm(exact, dim=1).max()) ** 2
         return cls(load, rows, lift, _extended(exact, lift, torch.float32), size)
 
-    def part(self, start: int, stop: int | None = None) -> "Block":
+    def part(self, start: int, stop: int | None = None) -> Block:
         """A run of its rows."""
         within, rows = slice(start, stop), range(self.rows.start, self.rows.stop)[start:stop]
         place = slice(rows.start, rows.stop)

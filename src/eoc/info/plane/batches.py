@@ -40,7 +40,7 @@ class Batch:
         square = any(tensor.shape == (self.size, self.size) != first.shape[:2] for tensor in others)
         return not square and all(t.shape[:1] == (self.size,) for t in (first, *others))
 
-    def take(self, rows: np.ndarray) -> "Batch":
+    def take(self, rows: np.ndarray) -> Batch:
         """Some samples of a batch that is `by_row`."""
         index = torch.from_numpy(rows)
         inputs = map_tensors(lambda tensor: tensor.detach()[index], self.inputs)

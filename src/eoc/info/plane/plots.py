@@ -1,19 +1,18 @@
 """Draw the information plane: one state of a model, or its course over training."""
 
-from __future__ import annotations
-
 from collections.abc import Iterable, Mapping
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import numpy as np
+lazy import pandas as pd
+lazy from matplotlib.axes import Axes
+lazy from matplotlib.cm import ScalarMappable
+lazy from matplotlib.colors import Normalize
+lazy from matplotlib.ticker import MaxNLocator
 
 from eoc.core import style
 from eoc.core.errors import EocError
 from eoc.info.plane.result import InformationPlane, layer_title
-
-if TYPE_CHECKING:
-    import pandas as pd
-    from matplotlib.axes import Axes
 
 _MOST_TRAJECTORIES = 6
 _MARKERS = "osD^vP"
@@ -50,8 +49,6 @@ def plot_planes(
 
 
 def _stacked(planes: Any) -> pd.DataFrame:
-    import pandas as pd
-
     planes = [planes] if isinstance(planes, InformationPlane) else planes
     states = dict(planes if isinstance(planes, Mapping) else enumerate(planes))
     if not states or not all(isinstance(plane, InformationPlane) for plane in states.values()):
@@ -66,7 +63,7 @@ def _stacked(planes: Any) -> pd.DataFrame:
         raise EocError("The plane has no label axis. Pass labels to information_plane.")
     table = pd.concat([plane.layers.assign(step=step) for step, plane in states.items()])
     return table.assign(
-        title=list(map(layer_title, table["name"], table["call"])),
+        title=list(map(layer_title, table["name"], table["call"], strict=True)),
         reliable=table["input_reliable"] & table["label_reliable"],
         input_method=input_method,
         label_method=label_method,
@@ -95,10 +92,6 @@ def _draw_trajectories(ax: Axes, table: pd.DataFrame, step_name: str) -> None:
 
 
 def _colour_scale(ax: Axes, low: float, high: float, name: str) -> Any:
-    from matplotlib.cm import ScalarMappable
-    from matplotlib.colors import Normalize
-    from matplotlib.ticker import MaxNLocator
-
     scale = ScalarMappable(Normalize(low, high), "viridis")
     ax.figure.colorbar(scale, ax=ax, label=name, ticks=MaxNLocator(integer=True))
     return scale

@@ -1,17 +1,15 @@
 """The result of `information_plane`."""
 
-from __future__ import annotations
-
 import html
 import math
-from typing import TYPE_CHECKING, Any
+from typing import Any
+
+lazy import pandas as pd
+lazy from matplotlib.axes import Axes
 
 from eoc.core.result import Result, record
 from eoc.info.result import LayerInformation
-
-if TYPE_CHECKING:
-    import pandas as pd
-    from matplotlib.axes import Axes
+lazy from eoc.info.plane.plots import plot_planes
 
 _NUMBERS = ("stderr", "lower", "upper", "ceiling")
 _WORDS = ("reliable", "verdict", "reason")
@@ -33,7 +31,7 @@ class InformationPlane(Result):
         skipped: Why a chosen layer has no row, by name.
     """
 
-    layers: pd.DataFrame
+    layers: "pd.DataFrame"
     samples: int
     available: int | None
     label_entropy: float | None
@@ -50,8 +48,6 @@ class InformationPlane(Result):
 
     def plot(self, ax: Axes | None = None) -> Axes:
         """Draw the layers in the plane. For several states of a model, see `plot_planes`."""
-        from eoc.info.plane.plots import plot_planes
-
         return plot_planes([self], ax=ax)
 
     def _repr_html_(self) -> str:
@@ -75,7 +71,7 @@ class InformationPlane(Result):
     def _brief(self) -> pd.DataFrame:
         table = self.layers
         brief = table[["type"]].copy()
-        brief.insert(0, "layer", list(map(layer_title, table["name"], table["call"])))
+        brief.insert(0, "layer", list(map(layer_title, table["name"], table["call"], strict=True)))
         for axis, title in self._axes.items():
             pairs = zip(table[axis], table[f"{axis}_reliable"], strict=True)
             brief[title] = [f"{bits:.2f}{' ' if reliable else '?'}" for bits, reliable in pairs]
@@ -100,8 +96,6 @@ def layer_title(name: str, call: int) -> str:
 
 def table_of(measured: list[tuple[dict[str, Any], LayerInformation]]) -> pd.DataFrame:
     """The table of `InformationPlane.layers`."""
-    import pandas as pd
-
     rows = []
     for about, both in measured:
         parts = {"input": both.input, "label": both.label}

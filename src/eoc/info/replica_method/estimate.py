@@ -1,10 +1,8 @@
 """The `replica` call: its arguments, and the verdict on its result."""
 
-from __future__ import annotations
-
 import math
 from collections.abc import Sequence
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import numpy as np
 
@@ -13,10 +11,10 @@ from eoc.core.progress import progress
 from eoc.core.result import record
 from eoc.info.replica_method.spectra import Weights, given_weights, random_weights
 from eoc.info.result import Information, Verdict
-
-if TYPE_CHECKING:
-    from eoc.info.replica_method.network import Network
-    from eoc.meanfield.activation import ActivationLike
+lazy from eoc.info.replica_method.iteration import Solution, iterate
+lazy from eoc.info.replica_method.network import Network
+lazy from eoc.meanfield import as_activation
+lazy from eoc.meanfield.activation import ActivationLike
 
 _LARGEST_DEPTH = 1000
 _STARTS = (1e-6, 1e6)
@@ -76,9 +74,6 @@ def replica(
     >>> round(result.value, 3), result.converged
     (3.583, True)
     """
-    from eoc.info.replica_method.network import Network
-    from eoc.meanfield import as_activation
-
     if require_positive("noise_var", noise_var, or_zero=True) == 0:
         raise EocError("Without noise the information is infinite. Set noise_var above zero.")
     noise_var, input_var = float(noise_var), require_positive("input_var", input_var)
@@ -143,8 +138,6 @@ def _depth(depth: Any, activations: list[Any] | None, **implied: int) -> int:
 
 
 def _solve(network: Network, method: str, remark: str) -> ReplicaInformation:
-    from eoc.info.replica_method.iteration import Solution, iterate
-
     solutions: list[Solution] = []
     with progress("Replica sweeps", None) as advance:
         for knowledge in _STARTS:

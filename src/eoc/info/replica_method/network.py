@@ -51,8 +51,8 @@ class Network:
         self._widths = np.cumprod([1.0, *(matrix.alpha for matrix in weights)])
         phi, q = activations[-1], self._q[-1]
         spreads = [*self._q[:-1], q + noise_var if noise == "before" else q]
-        *hidden, cells = map(cut_into_cells, activations, spreads)
-        self._hidden = list(map(HiddenUnit, hidden, self._q))
+        *hidden, cells = map(cut_into_cells, activations, spreads, strict=True)
+        self._hidden = list(map(HiddenUnit, hidden, self._q[:-1], strict=True))
         self._observed = (
             NoiseBefore(phi, cells, q, noise_var)
             if noise == "before"

@@ -101,7 +101,7 @@ def given_weights(matrices: Sequence[Any]) -> list[Weights]:
 def _as_matrix(matrix: Any, number: int) -> np.ndarray:
     try:
         array = np.asarray(matrix.detach().cpu().double() if hasattr(matrix, "detach") else matrix)
-    except (TypeError, ValueError):
+    except TypeError, ValueError:
         array = np.array(None)
     if array.dtype.kind not in "fiu" or array.ndim != 2:
         raise EocError(

@@ -37,7 +37,7 @@ class Layout:
     container: type | None
 
     @classmethod
-    def of(cls, x0: Any) -> tuple["Layout", Tensor]:
+    def of(cls, x0: Any) -> tuple[Layout, Tensor]:
         """The layout of `x0`, and its states as rows."""
         several = isinstance(x0, tuple | list) and any(
             isinstance(part, Tensor | np.ndarray) and part.ndim > 0 for part in x0

@@ -1,19 +1,13 @@
 """A diagnosis and a new start, in plain words."""
 
-from __future__ import annotations
-
 from dataclasses import replace
-from typing import TYPE_CHECKING
 
 import numpy as np
+lazy import pandas as pd
 
 from eoc.report.section import Picture, Section, Table, counted
-
-if TYPE_CHECKING:
-    import pandas as pd
-
-    from eoc.depth import Diagnosis
-    from eoc.initialize import Initialisation
+lazy from eoc.depth import Diagnosis
+lazy from eoc.initialize import Initialisation
 
 _HEADLINES = {
     "healthy": "Healthy: signals pass through the whole depth",
@@ -46,8 +40,6 @@ _MOST_NOTES = 4
 
 
 def diagnosis(result: Diagnosis) -> Section:
-    import pandas as pd
-
     findings = [result.finding]
     if result.culprit is not None:
         findings.append(f"The trouble starts in {_place(result)}.")
@@ -93,8 +85,6 @@ def diagnosis(result: Diagnosis) -> Section:
 
 
 def initialisation(result: Initialisation) -> Section:
-    import pandas as pd
-
     after = diagnosis(result.diagnosis)
     skipped = pd.DataFrame(list(result.skipped.items()), columns=["parameter", "reason"])
     changed = pd.DataFrame({"parameter": list(result.changed)})

@@ -1,13 +1,7 @@
 """The phase of a map, in plain words."""
 
-from __future__ import annotations
-
-from typing import TYPE_CHECKING
-
 from eoc.report.section import Picture, Section
-
-if TYPE_CHECKING:
-    from eoc.dynamics import Stability
+lazy from eoc.dynamics import Stability
 
 _MORE_GAIN = "To move toward the edge, raise the gain, as by larger weights."
 _LESS_GAIN = "To move toward the edge, lower the gain, as by smaller weights or more weight decay."

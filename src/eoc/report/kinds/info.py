@@ -1,14 +1,9 @@
 """Amounts of information, in plain words."""
 
-from __future__ import annotations
-
-from typing import TYPE_CHECKING
-
 from eoc.core.estimate import format_estimate
 from eoc.report.section import Picture, Section, Table, counted
-
-if TYPE_CHECKING:
-    from eoc.info import Information, InformationPlane
+lazy from eoc.info import Information, InformationPlane
+lazy from eoc.info.plane.result import layer_title
 
 _SYMBOLS = {"input": "I(X;M)", "label": "I(Y;M)"}
 _MEANINGS = {
@@ -42,11 +37,9 @@ def information(result: Information) -> Section:
 
 
 def plane(result: InformationPlane) -> Section:
-    from eoc.info.plane.result import layer_title
-
     layers = result.layers
     axes = [axis for axis in _SYMBOLS if axis in layers]
-    names = list(map(layer_title, layers["name"], layers["call"]))
+    names = list(map(layer_title, layers["name"], layers["call"], strict=True))
     brief = layers[["type", "units"]].assign(**{_SYMBOLS[a]: layers[a].round(3) for a in axes})
     brief.insert(0, "layer", names)
     brief["trust"] = [

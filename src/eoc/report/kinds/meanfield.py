@@ -1,17 +1,12 @@
 """A point of mean-field theory, in plain words."""
 
-from __future__ import annotations
-
 import math
-from typing import TYPE_CHECKING
 
 import numpy as np
 
 from eoc.report.kinds.other import general
 from eoc.report.section import Picture, Section
-
-if TYPE_CHECKING:
-    from eoc.meanfield import Point
+lazy from eoc.meanfield import Point
 
 # The words for each phase, and the verdict on a real network whose colour it shares.
 _PHASES = {

@@ -4,14 +4,14 @@ import re
 import textwrap
 from typing import Any
 
+lazy import pandas as pd
+
 from eoc.core.style import PHASE_COLOURS
 from eoc.report.section import Picture, Section, Table, counted
 
 
 def history(watcher: Any) -> Section:
     """A `Monitor` or an `EdgeControl`, as it stands."""
-    import pandas as pd
-
     return Section(
         title=type(watcher).__name__,
         headline=f"{counted(len(watcher.history), 'measurement')} during training",
