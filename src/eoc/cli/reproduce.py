@@ -25,7 +25,10 @@ def reproduce(
         typer.Argument(metavar="NAME", help=f"{', '.join(EXPERIMENTS)}. Omit it for a list."),
     ] = None,
     budget: Annotated[
-        str, typer.Option(metavar="NAME", help="smoke (seconds), short (minutes) or paper.")
+        str,
+        typer.Option(
+            metavar="NAME", help="smoke (seconds), short (minutes), long (hours) or paper."
+        ),
     ] = "short",
     out: Annotated[
         Path | None, typer.Option(metavar="DIR", help="The run folder. Default: runs/NAME-BUDGET.")

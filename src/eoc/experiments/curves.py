@@ -5,6 +5,7 @@ from collections import Counter
 from collections.abc import Mapping, Sequence
 
 import numpy as np
+from scipy.stats import rankdata
 
 from eoc.experiments.runs.jobs import Row
 
@@ -49,6 +50,18 @@ def first_where(condition: np.ndarray, start: int = 0) -> int | None:
     """
     hits = np.flatnonzero(condition[start:])
     return start + int(hits[0]) if len(hits) else None
+
+
+def rank_correlation(x: np.ndarray, y: np.ndarray) -> float:
+    """Spearman's, over the pairs without a NaN. It is NaN where either side never varies.
+
+    >>> rank_correlation(np.array([1, 2, 3, np.nan]), np.array([np.inf, 5, 4, 9]))
+    -1.0
+    """
+    kept = ~(np.isnan(x) | np.isnan(y))
+    if any(len(np.unique(side[kept])) < 2 for side in (x, y)):
+        return np.nan
+    return float(np.corrcoef(rankdata(x[kept]), rankdata(y[kept]))[0, 1])
 
 
 def chosen_on_validation(runs: Runs) -> int:

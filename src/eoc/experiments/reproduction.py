@@ -10,7 +10,7 @@ from eoc.core.seeds import DEFAULT_SEED
 from eoc.experiments.drawing import save_figures
 from eoc.experiments.learning.loop import training_job
 from eoc.experiments.learning.settings import Training
-from eoc.experiments.papers import BUDGETS, EXPERIMENTS
+from eoc.experiments.papers import BUDGETS, EXPERIMENTS, WITH_LONG
 from eoc.experiments.runs import files
 from eoc.experiments.runs.execution import Resources, executed
 from eoc.experiments.runs.jobs import Job
@@ -27,13 +27,17 @@ def reproduce(
 ) -> Run:
     """Run the experiment `name` into the run folder `out`, or resume it, and judge its claims.
 
-    `budget` is "smoke", "short" or "paper". A smoke run judges no claim.
+    `budget` is "smoke", "short", "long" or "paper". A smoke run judges no claim.
     """
     require_choice("The experiment", name, EXPERIMENTS)
     settings = {
         "budget": require_choice("budget", budget, BUDGETS),
         "seed": require_int("seed", seed, 0),
     }
+    if budget == "long" and name not in WITH_LONG:
+        raise EocError(
+            f"Only {', '.join(WITH_LONG)} have the budget 'long'. Run {name} at 'short' or 'paper'."
+        )
     experiment = import_module(f"eoc.experiments.papers.{name.replace('-', '_')}")
     jobs = _as_begun(
         experiment.jobs(budget, settings["seed"]), Path(out).expanduser(), name, settings

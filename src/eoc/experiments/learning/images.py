@@ -23,6 +23,9 @@ class Split:
     def __len__(self) -> int:
         return len(self.labels)
 
+    def first(self, count: int | None) -> Split:
+        return Split(self.images[:count], self.labels[:count])
+
 
 class Images:
     """The splits "train", "test" and, if the recipe holds some out, "validation"."""

@@ -56,7 +56,9 @@ def _train(
             reseed(seed, f"dropout {epoch}")
             row: Row = {"epoch": epoch} | (stepper.epoch(epoch) if stepper and epoch else {})
             for name, split in images.held_out.items():
-                row[f"{name}_loss"], row[f"{name}_accuracy"] = _evaluate(model, images, split)
+                count = recipe.interim_test if name == "test" and epoch < recipe.epochs else None
+                scores = evaluate(model, images, split.first(count))
+                row[f"{name}_loss"], row[f"{name}_accuracy"] = scores
             # A run that has diverged is a result, and has nothing left to measure.
             finite = all(parameter.isfinite().all() for parameter in model.parameters())
             for name, options in training.measure.items() if finite else ():
@@ -87,7 +89,7 @@ def _model(
     return model
 
 
-def _evaluate(model: nn.Module, images: Images, split: Split) -> tuple[float, float]:
+def evaluate(model: nn.Module, images: Images, split: Split) -> tuple[float, float]:
     """The mean loss, and the accuracy in percent."""
     size = _EVALUATION_BATCH.get(split.labels.device.type, 128)
     model.eval()

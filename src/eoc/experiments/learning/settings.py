@@ -10,6 +10,11 @@ Positive = Annotated[float, Field(gt=0)]
 Amount = Annotated[float, Field(ge=0)]
 
 
+def _added(default: Any) -> Any:
+    """A field that is stored only when set, so that folders from before it still match."""
+    return Field(default, exclude_if=lambda value: value == default)
+
+
 class Settings(BaseModel):
     model_config = ConfigDict(extra="forbid", frozen=True, strict=True, allow_inf_nan=False)
 
@@ -21,6 +26,11 @@ class Recipe(Settings):
     `cooldown`. Weight decay spares biases and normalisation, and is coupled except with "adamw".
     `shift` is in pixels and `rotation` in degrees. `validation` training images are held out, and
     `limit` keeps only so many of the rest, and of the test set.
+
+    `decayed` confines the decay to the parameters whose names match one of its shell patterns.
+    With a `precision` of "bfloat16", steps run under autocast where the device computes in it;
+    weights, evaluation and measurements stay in float32. `interim_test` evaluates every epoch but
+    the last on only so many test images.
     """
 
     epochs: Annotated[int, Field(ge=0, le=100_000)] = 10
@@ -38,6 +48,9 @@ class Recipe(Settings):
     flip: bool = False
     validation: Annotated[int, Field(ge=0)] = 0
     limit: Count | None = None
+    decayed: list[str] | None = _added(None)
+    precision: Literal["float32", "bfloat16"] = _added("float32")
+    interim_test: Count | None = _added(None)
 
 
 class Start(Settings):

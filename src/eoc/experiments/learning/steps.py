@@ -2,6 +2,7 @@
 
 from collections.abc import Callable
 from contextlib import nullcontext
+from fnmatch import fnmatchcase
 from typing import Any
 
 import numpy as np
@@ -38,6 +39,7 @@ class Stepper:
         self.model, self.images, self.recipe, self.seed = model, images, recipe, seed
         self.device = device = images.train.labels.device
         self.steps = len(images.train) // recipe.batch_size
+        self._halved = recipe.precision == "bfloat16" and computes_in_bfloat16(device)
         self._rate = torch.tensor(recipe.learning_rate, device=device)
         self.optimizer = _optimizer(model, recipe, self._rate)
         self._position = torch.zeros(1, dtype=torch.long, device=device)
@@ -70,7 +72,7 @@ class Stepper:
         self._position.zero_()
         self._totals.zero_()
         self.model.train()
-        with fast_dense_layers(self.model) if self._ours else nullcontext():
+        with fast_dense_layers(self.model) if self._ours and not self._halved else nullcontext():
             for step in range(self.steps):
                 if self.device.type == "cpu" and step % _STEPS_BETWEEN_FLUSHES == 0:
                     for value in self._moments().values():
@@ -78,7 +80,8 @@ class Stepper:
                 self._run()
         loss, right = self._totals.tolist()
         seen = self.steps * self.recipe.batch_size
-        return {"train_loss": loss / self.steps, "train_accuracy": 100 * right / seen}
+        row = {"train_loss": loss / self.steps, "train_accuracy": 100 * right / seen}
+        return row | ({"bfloat16": self._halved} if self.recipe.precision == "bfloat16" else {})
 
     def _draw_plan(self, epoch: int) -> list[Tensor]:
         """Each step's rate, images and warps. The images that fill no batch sit the epoch out."""
@@ -97,7 +100,10 @@ class Stepper:
         inputs = self.images.inputs(train.images.index_select(0, batch), *warps)
         labels = train.labels.index_select(0, batch)
         self.optimizer.zero_grad()
-        scores = logits(self.model(inputs))
+        # A CUDA graph cannot hold autocast's cache of weights.
+        with torch.autocast(self.device.type, torch.bfloat16, self._halved, cache_enabled=False):
+            scores = logits(self.model(inputs))
+        scores = scores.float() if self._halved else scores
         loss = functional.cross_entropy(scores, labels)
         loss.backward()
         self._rate.copy_(rate)
@@ -130,6 +136,14 @@ class Stepper:
         }
 
 
+def computes_in_bfloat16(device: torch.device) -> bool:
+    """Elsewhere it is emulated, and slower than float32."""
+    if device.type == "cuda":
+        return torch.cuda.is_bf16_supported(including_emulation=False)
+    has = torch.cpu.get_capabilities()
+    return device.type == "cpu" and any(has.get(name) for name in ("avx512_bf16", "amx_bf16"))
+
+
 def rates(recipe: Recipe, done: np.ndarray) -> np.ndarray:
     """The learning rate once the share `done` of training has passed.
 
@@ -147,15 +161,32 @@ def _tensors(model: nn.Module) -> dict[str, Tensor]:
     return {name: value for name, value in model.state_dict().items() if isinstance(value, Tensor)}
 
 
+def _decayed(model: nn.Module, patterns: list[str] | None) -> set[nn.Parameter]:
+    weights = {name: p for name, p in model.named_parameters() if p.ndim > 1}
+    if patterns is None:
+        return set(weights.values())
+    decayed = set()
+    for pattern in patterns:
+        matched = {p for name, p in weights.items() if fnmatchcase(name, pattern)}
+        if not matched:
+            raise EocError(
+                f"{pattern!r} in decayed matches no weight. Their names are such as "
+                f"{', '.join(list(weights)[:3])}."
+            )
+        decayed |= matched
+    return decayed
+
+
 def _optimizer(model: nn.Module, recipe: Recipe, rate: Tensor) -> torch.optim.Optimizer:
     trained = [parameter for parameter in model.parameters() if parameter.requires_grad]
     if not trained:
         raise EocError("The model has no parameter that requires a gradient. Unfreeze some.")
     groups: list[dict[str, Any]] = [{"params": trained, "weight_decay": 0.0}]
     if recipe.weight_decay:
+        decayed = _decayed(model, recipe.decayed)
         groups = [
-            {"params": [p for p in trained if p.ndim > 1], "weight_decay": recipe.weight_decay},
-            {"params": [p for p in trained if p.ndim <= 1], "weight_decay": 0.0},
+            {"params": [p for p in trained if p in decayed], "weight_decay": recipe.weight_decay},
+            {"params": [p for p in trained if p not in decayed], "weight_decay": 0.0},
         ]
     if recipe.optimizer == "sgd":
         return torch.optim.SGD(groups, rate, momentum=recipe.momentum, fused=True)

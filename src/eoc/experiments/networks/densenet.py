@@ -19,8 +19,10 @@ class DenseLayer(nn.Module):
         return torch.cat([x, self.branch(x)], dim=1)
 
 
-def densenet(layers: int, *, dropout: float = 0.0, plain: bool = False) -> nn.Sequential:
-    """DenseNet 3n+4, for three blocks of n `layers`."""
+def densenet(
+    layers: int, *, dropout: float = 0.0, plain: bool = False, eps: float = 1e-3
+) -> nn.Sequential:
+    """DenseNet 3n+4, for three blocks of n `layers`. `eps` is the BatchNorms'."""
     channels = 16
     body: list[nn.Module] = [nn.Conv2d(3, channels, 3, padding=1, bias=False)]
     for block in range(3):
@@ -31,7 +33,7 @@ def densenet(layers: int, *, dropout: float = 0.0, plain: bool = False) -> nn.Se
             channels += _GROWTH
     if plain:
         body += [nn.BatchNorm2d(channels), nn.ReLU()]
-    return normalised_classifier(body, channels, plain)
+    return normalised_classifier(body, channels, plain, eps)
 
 
 def _convolution(channels_in: int, channels: int, size: int, dropout: float) -> list[nn.Module]:

@@ -35,7 +35,9 @@ def in_two_parts(operator: list[nn.Module], head: nn.Module) -> nn.Sequential:
     return nn.Sequential(OrderedDict(operator=nn.Sequential(*operator), head=head))
 
 
-def normalised_classifier(body: list[nn.Module], channels: int, plain: bool) -> nn.Sequential:
+def normalised_classifier(
+    body: list[nn.Module], channels: int, plain: bool, eps: float = 1e-3
+) -> nn.Sequential:
     """Finish a ResNet or DenseNet whose `body` ends in 8×8 maps."""
     if plain:
         pooled = nn.AvgPool2d(8), nn.Flatten(), nn.Linear(channels, CLASSES)
@@ -45,5 +47,5 @@ def normalised_classifier(body: list[nn.Module], channels: int, plain: bool) -> 
         model = in_two_parts([*body, ImageTail(channels, 4, batch_norm=True)], head)
     for module in model.modules():
         if isinstance(module, nn.BatchNorm2d):
-            module.momentum, module.eps = 0.01, 1e-3
+            module.momentum, module.eps = 0.01, eps
     return he_(model)

@@ -10,7 +10,9 @@ An experiment is a line of `EXPERIMENTS`, and a module here of that name with th
     draw(rows) -> Figures
 """
 
-BUDGETS = ("smoke", "short", "paper")
+BUDGETS = ("smoke", "short", "long", "paper")
+# Only these have a `long` budget, which takes two cores some hours.
+WITH_LONG = ("cnn", "resnet", "densenet", "deep")
 
 EXPERIMENTS = {
     "logistic": "Feng 1C, S3: information through the 20-fold logistic map",

@@ -15,6 +15,7 @@ def jobs(budget: str, seed: int) -> list[Job]:
     networks, seeds, recipe, options = {
         "smoke": (("cnn5", "cnn5-plain"), 1, feng.SMOKE_RECIPE, feng.SMOKE_STABILITY),
         "short": (("cnn5",), 2, {"epochs": 8}, feng.SHORT_STABILITY),
+        "long": (PUBLISHED, 2, {"epochs": 50}, feng.SHORT_STABILITY),
         "paper": (PUBLISHED, 10, {"epochs": 50}, feng.PAPER_STABILITY),
     }[budget]
     own = range(seed, seed + seeds)
@@ -22,7 +23,7 @@ def jobs(budget: str, seed: int) -> list[Job]:
 
 
 def conclude(rows: Rows, budget: str) -> Findings:
-    numbers, complete = feng.summarise(rows), budget == "paper"
+    numbers, complete = feng.summarise(rows), budget in ("long", "paper")
     claims = feng.accuracy_claims(numbers, PUBLISHED, 1, complete)
     claims.append(feng.tail_claim(numbers, "cnn5", "73.0% with it, 74.7% without", complete))
     return Findings(numbers, claims + feng.edge_claims(numbers, "cnn5", 5, complete))

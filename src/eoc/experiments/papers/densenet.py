@@ -5,7 +5,7 @@ from typing import Any
 from eoc.experiments.claims import Claim, Findings
 from eoc.experiments.curves import Rows
 from eoc.experiments.drawing import Figures
-from eoc.experiments.papers.shared import feng
+from eoc.experiments.papers.shared import feng, feng_drift
 from eoc.experiments.papers.shared.feng_plots import draw_training
 from eoc.experiments.runs.jobs import Job
 
@@ -19,6 +19,9 @@ PUBLISHED = {
 }
 
 _RECIPE = {"pixels": "standardised", "shift": 5.0, "rotation": 15.0, "flip": True}
+_BATCH_NORM = {"eps": 1.1e-5}
+# Keras's l2(1e-4), which the authors put on the stem and the transitions only.
+_DECAY = {"weight_decay": 2e-4, "decayed": ["operator.0.weight", "operator.??.weight"]}
 _SMALLEST = ("densenet16", "densenet16-plain")
 
 
@@ -27,13 +30,14 @@ def jobs(budget: str, seed: int) -> list[Job]:
     networks, recipe, options = {
         "smoke": (_SMALLEST, feng.SMOKE_RECIPE, feng.SMOKE_STABILITY),
         "short": (_SMALLEST[:1], {"epochs": 8, "cooldown": 0.25}, feng.SHORT_STABILITY),
+        "long": (_SMALLEST[:1], feng.LONG_RECIPE | {"epochs": 60}, feng.SHORT_STABILITY),
         "paper": (PUBLISHED, {"epochs": 200}, feng.PAPER_STABILITY),
     }[budget]
     found = []
     for network in networks:
-        own = _RECIPE | recipe | ({"weight_decay": 1e-4} if network == REGULARISED else {})
+        own = _RECIPE | recipe | (_DECAY if network == REGULARISED else {})
         seeds = range(seed, seed + 1)
-        found += feng.seeded_jobs(network, "cifar-10", own, seeds, options)
+        found += feng.seeded_jobs(network, "cifar-10", own, seeds, options, _BATCH_NORM)
     return found
 
 
@@ -41,7 +45,9 @@ def conclude(rows: Rows, budget: str) -> Findings:
     numbers, complete = feng.summarise(rows), budget == "paper"
     claims = feng.accuracy_claims(numbers, PUBLISHED, 1, complete)
     claims.append(feng.tail_claim(numbers, "densenet16", "88.5% with it, 88.4% without", complete))
-    claims += [feng.approach_claim(numbers, n, complete) for n in ("densenet16", "densenet28")]
+    # The paper shows DenseNet16 on the edge at epoch 52.
+    claims += feng_drift.drift_claims(numbers, "densenet16", numbers["densenet16"]["epochs"] >= 60)
+    claims += feng_drift.family_claims(numbers, ["densenet28"], complete)
     return Findings(numbers, [*claims, _regularisation_claim(numbers)])
 
 
@@ -53,9 +59,11 @@ def _regularisation_claim(numbers: dict[str, Any]) -> Claim:
     published = "chaotic unless regularised"
     if REGULARISED not in numbers:
         return Claim(statement, published, "not trained", None)
-    free, held = (feng.exponent_ends(numbers[name])[1] for name in ("densenet40", REGULARISED))
-    found = f"{free:+.3f} without, {held:+.3f} with"
-    return Claim(statement, published, found, free > 0 and abs(held) <= free / 2)
+    free, held = (
+        feng_drift.mean_ends(numbers[n], "lyapunov")[1] for n in ("densenet40", REGULARISED)
+    )
+    found = f"{free} without, {held} with"
+    return Claim(statement, published, found, free.value > 0 and abs(held.value) <= free.value / 2)
 
 
 def draw(rows: Rows) -> Figures:

@@ -5,7 +5,7 @@ from typing import Any
 from eoc.experiments.claims import Findings
 from eoc.experiments.curves import Rows
 from eoc.experiments.drawing import Figures
-from eoc.experiments.papers.shared import feng
+from eoc.experiments.papers.shared import feng, feng_drift
 from eoc.experiments.papers.shared.feng_plots import draw_training
 from eoc.experiments.runs.jobs import Job
 
@@ -27,6 +27,7 @@ def jobs(budget: str, seed: int) -> list[Job]:
         "smoke": (_SMALLEST, feng.SMOKE_RECIPE, feng.SMOKE_STABILITY),
         # At a constant rate the accuracy jumps by several points from one early epoch to the next.
         "short": (_SMALLEST[:1], {"epochs": 12, "cooldown": 0.25}, feng.SHORT_STABILITY),
+        "long": (_SMALLEST[:1], feng.LONG_RECIPE | {"epochs": 100}, feng.SHORT_STABILITY),
         "paper": (PUBLISHED, {"epochs": 1000}, feng.PAPER_STABILITY),
     }[budget]
     shared = "cifar-10", _RECIPE | recipe, range(seed, seed + 1), options
@@ -37,8 +38,10 @@ def conclude(rows: Rows, budget: str) -> Findings:
     numbers, complete = feng.summarise(rows), budget == "paper"
     claims = feng.accuracy_claims(numbers, PUBLISHED, 1, complete)
     claims.append(feng.tail_claim(numbers, "resnet20", "89.0% with it, 88.9% without", complete))
-    tailed = [network for network in PUBLISHED if not network.endswith("-plain")]
-    return Findings(numbers, claims + [feng.approach_claim(numbers, n, complete) for n in tailed])
+    # The paper shows ResNet20 on the edge at epoch 572.
+    claims += feng_drift.drift_claims(numbers, "resnet20", complete)
+    claims += feng_drift.family_claims(numbers, ["resnet32", "resnet44", "resnet56"], complete)
+    return Findings(numbers, claims)
 
 
 def draw(rows: Rows) -> Figures:

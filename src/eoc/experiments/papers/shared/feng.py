@@ -17,6 +17,8 @@ SMOKE_STABILITY = {"images": 1, "steps": 16, "burn_in": 4}
 # The paper follows 100 images for 500 steps.
 PAPER_STABILITY = {"images": 100, "steps": 250, "burn_in": 250}
 SHORT_STABILITY = {"images": 4, "steps": 150, "burn_in": 100}
+# Two cores can afford many epochs of a ResNet or DenseNet only so.
+LONG_RECIPE = {"precision": "bfloat16", "interim_test": 2000}
 
 EPOCHS_APART = 2
 _UNSTABLE = ("chaotic", "divergent")
@@ -28,6 +30,7 @@ def seeded_jobs(
     recipe: dict[str, Any],
     seeds: range,
     stability: dict[str, Any],
+    arguments: dict[str, Any] | None = None,
     **more: tuple[Measure, dict[str, Any]],
 ) -> list[Job]:
     """A job for each seed, with `more` measurements and their options beside `stability`.
@@ -43,6 +46,7 @@ def seeded_jobs(
         training = Training(
             data=data,
             architecture=network,
+            arguments=arguments or {},
             recipe=Recipe(**recipe),
             measure={} if network.endswith("-plain") else measure,
             seed=seed,
@@ -157,23 +161,3 @@ def edge_claims(numbers: dict[str, Any], main: str, epoch: int, complete: bool) 
 def _course(phases: list[str]) -> str:
     firsts = {phase: phases.index(phase) for phase in phases}
     return ", ".join(f"{phase.replace('_', ' ')} at epoch {n}" for phase, n in firsts.items())
-
-
-def exponent_ends(numbers: dict[str, Any]) -> tuple[float, float]:
-    """The mean exponent over the first and the last fifth of the epochs."""
-    exponents = np.nan_to_num(numbers["lyapunov"][1:], nan=-np.inf)
-    fifth = max(1, len(exponents) // 5)
-    return float(exponents[:fifth].mean()), float(exponents[-fifth:].mean())
-
-
-def approach_claim(numbers: dict[str, Any], network: str, complete: bool) -> Claim:
-    statement = (
-        f"{network}'s exponent is positive over the first fifth of training, and at most half "
-        "as far from zero over the last."
-    )
-    if network not in numbers:
-        return Claim(statement, "from chaos toward the edge", "not trained", None)
-    early, late = exponent_ends(numbers[network])
-    found = f"{early:+.3f}, then {late:+.3f} nats a step, in {numbers[network]['epochs']} epochs"
-    holds = so_far(early > 0 and abs(late) <= early / 2, complete)
-    return Claim(statement, "from chaos toward the edge", found, holds)
