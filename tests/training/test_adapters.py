@@ -109,7 +109,9 @@ def test_lightning_logs_and_changes_nothing(tmp_path):
     assert [row["step"] for row in monitor.history] == [2, 4]
     assert monitor.history[-1]["val_loss"] == trainer.callback_metrics["val_loss"]
     exponents = {row["step"]: row["stability/lyapunov"] for row in monitor.history}
-    assert scalars(tmp_path / "on")["eoc/stability/lyapunov"] == pytest.approx(exponents)
+    read = scalars(tmp_path / "on")
+    logged = dict(zip(read["val_loss"], exponents.values(), strict=True))
+    assert read["eoc/stability/lyapunov"] == pytest.approx(logged)
     assert model.in_inference_mode["stability/lyapunov"] == exponents[4]
 
 

@@ -11,7 +11,6 @@ from torch import Tensor, nn
 from torch.nn.modules.batchnorm import _NormBase
 
 from eoc.core.errors import EocError
-from eoc.core.interrupts import tidy_interrupts
 from eoc.core.seeds import torch_generator
 from eoc.initialize.goals import Options
 from eoc.initialize.matrices import Draws
@@ -55,12 +54,11 @@ class Change:
     @contextmanager
     def tried(self) -> Iterator[None]:
         """A context in which the model has the new values."""
-        with tidy_interrupts():
-            try:
-                self._write(self.new)
-                yield
-            finally:
-                self.undo()
+        try:
+            self._write(self.new)
+            yield
+        finally:
+            self.undo()
 
     def _write(self, values: dict[str, Tensor]) -> None:
         tensors = _tensors(self.model)

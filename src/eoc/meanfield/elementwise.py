@@ -12,7 +12,6 @@ from torch.nn import functional as F
 from torch.overrides import TorchFunctionMode
 
 from eoc.core.errors import EocError
-from eoc.core.interrupts import tidy_interrupts
 
 Function = Callable[[torch.Tensor], torch.Tensor]
 
@@ -60,7 +59,7 @@ class Elementwise:
 
     def __call__(self, x: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
         """φ(x) and φ'(x)."""
-        with tidy_interrupts(), torch.inference_mode(False), torch.enable_grad():
+        with torch.inference_mode(False), torch.enable_grad():
             leaf = torch.from_numpy(np.array(x, np.float64).ravel()).requires_grad_()
             try:
                 with _InFloat64():

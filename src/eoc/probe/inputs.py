@@ -1,6 +1,5 @@
 """A model's inputs: parsed, checked, and copied so that the caller's own stay untouched."""
 
-import inspect
 import math
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass
@@ -13,6 +12,7 @@ from torch.nn.utils.rnn import PackedSequence
 
 from eoc.core.arrays import in_native_order
 from eoc.core.errors import EocError
+from eoc.core.signatures import signature
 from eoc.probe.isolation import Sandbox, blaming_model, working_dtype
 from eoc.probe.nested import map_tensors, tensors_in
 from eoc.probe.padding import Padding, is_mask
@@ -81,7 +81,8 @@ class Inputs:
     def copied(self, sandbox: Sandbox) -> Inputs:
         """Copies for the sandbox's device and precision, with zero for NaN at padded places."""
         given = self.args, self.kwargs
-        new = {id(tensor): _copy_for(sandbox, tensor) for tensor in tensors_in(given)}
+        staying = self._staying(sandbox)
+        new = {id(t): _copy_for(sandbox, t, id(t) in staying) for t in tensors_in(given)}
         args, kwargs = map_tensors(lambda tensor: new[id(tensor)], given)
         data = [new[id(tensor)] for tensor in self.data]
         for tensor in data if self.paddings else ():
@@ -89,6 +90,18 @@ class Inputs:
                 tensor.nan_to_num_(0, 0, 0)
         paddings = [Padding(padding.real.to(data[0].device)) for padding in self.paddings]
         return Inputs(args, kwargs, data, paddings, self.samples)
+
+    def _staying(self, sandbox: Sandbox) -> set[int]:
+        """The ids of the tensors that keep their device: packing wants lengths on the host."""
+        if self.data[0].device == sandbox.device:  # The caller has placed the batch.
+            tensors = tensors_in((self.args, self.kwargs))
+            return {id(t) for t in tensors if t.ndim <= 1 and not t.is_floating_point()}
+        names = _positional_names(sandbox.model, len(self.args))
+        return {
+            id(value.batch_sizes if isinstance(value, PackedSequence) else value)
+            for name, value in (*zip(names, self.args, strict=True), *self.kwargs.items())
+            if isinstance(value, PackedSequence) or name.endswith(_LENGTHS)
+        }
 
     def mapped(self, function: Callable[[Tensor], Tensor]) -> Inputs:
         """The same inputs, with `function` applied to each tensor of `data`."""
@@ -152,12 +165,10 @@ def _view(tensor: Tensor) -> Tensor:
     return tensor.detach()
 
 
-def _copy_for(sandbox: Sandbox, tensor: Tensor) -> Tensor:
+def _copy_for(sandbox: Sandbox, tensor: Tensor, stays: bool) -> Tensor:
     dtype = tensor.dtype
     if tensor.is_floating_point():
         dtype = sandbox.dtype or working_dtype(dtype)
-    # Packing wants its lengths on the host, and a vector of indices works from there too.
-    stays = not tensor.is_floating_point() and tensor.ndim <= 1
     device = tensor.device if stays else sandbox.device or tensor.device
     return tensor.to(device, dtype, copy=True)
 
@@ -165,7 +176,7 @@ def _copy_for(sandbox: Sandbox, tensor: Tensor) -> Tensor:
 def _positional_names(model: Any, count: int) -> list[str]:
     names: list[str] = []
     if count > 1 and isinstance(model, nn.Module):
-        parameters = inspect.signature(model.forward).parameters.values()
+        parameters = signature(model.forward).parameters.values()
         names = [p.name for p in parameters if p.kind <= p.POSITIONAL_OR_KEYWORD]
     return (names + [""] * count)[:count]
 

@@ -16,7 +16,6 @@ from torch.nn.modules.batchnorm import _NormBase
 from torch.nn.modules.module import register_module_forward_pre_hook
 
 from eoc.core.errors import EocError
-from eoc.core.interrupts import tidy_interrupts
 from eoc.core.seeds import DEFAULT_SEED, derive_seed
 from eoc.probe.switches import measuring_switches, seeded_globals
 
@@ -92,6 +91,8 @@ class Sandbox:
         self._saved[module] = dict(state)
         for name in state.keys() - _MODULE_INTERNALS:
             state[name] = self._attribute(state[name])
+        if "_original_forward" in state:  # Accelerate has wrapped it in an autocast of its own.
+            state["forward"] = state["_original_forward"]
         for name in ("_forward_hooks", "_forward_pre_hooks"):
             state[name] = state[name].copy()
         state.update(_backward_hooks={}, _backward_pre_hooks={}, training=batch_statistics)
@@ -208,7 +209,7 @@ def isolated(
     global_seed = derive_seed(seed, "model")
     sandbox = Sandbox(mode, dtype, private)
     model = unwrap(model)
-    with tidy_interrupts(), ExitStack() as stack:
+    with ExitStack() as stack:
         stack.callback(sandbox.restore)
         with torch.inference_mode(False):
             if isinstance(model, nn.Module):

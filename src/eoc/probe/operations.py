@@ -8,6 +8,7 @@ import torch
 from torch._ops import OpOverload, OpOverloadPacket
 from torch.overrides import TorchFunctionMode
 
+from eoc.probe.bound_functions import watching_forwards
 from eoc.probe.switches import replaced
 
 Args = tuple[Any, ...]
@@ -119,12 +120,10 @@ def intercepted(handler: Handler) -> Iterator[None]:
     In-place methods have a name that ends in an underscore. A `torch.autograd.Function` and
     another library's operator each count as one operation, named `CUSTOM`.
     """
-    # Patching the base class also catches an `apply` that was bound earlier.
-    base: Any = torch.autograd.Function.__base__
-    recast = torch.Tensor.as_subclass
+    native, recast = vars(torch.autograd.Function)["apply"], torch.Tensor.as_subclass
 
     def apply(cls: Any, *args: Any, **kwargs: Any) -> Any:
-        return whole(super(base, cls).apply, args, kwargs)
+        return whole(native.__get__(None, cls), args, kwargs)
 
     def as_subclass(*args: Any) -> Any:
         return whole(recast, args, {}, "as_subclass")
@@ -136,7 +135,8 @@ def intercepted(handler: Handler) -> Iterator[None]:
             return handler(name, function, args, kwargs)
 
     with (
-        replaced(base, "apply", classmethod(apply)),
+        replaced(torch.autograd.Function, "apply", classmethod(apply)),
+        watching_forwards(whole),
         replaced(torch.Tensor, "as_subclass", as_subclass),
         _Interception(handler),
     ):

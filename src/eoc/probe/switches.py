@@ -4,7 +4,7 @@ import random
 import sys
 import warnings
 from collections.abc import Iterable, Iterator
-from contextlib import ExitStack, contextmanager
+from contextlib import ExitStack, contextmanager, suppress
 from typing import Any
 
 import numpy as np
@@ -68,13 +68,31 @@ def _run_directly(function: Any, _preserve_rng_state: bool, *args: Any) -> Any:
 
 
 def _forbid_reduced_precision(stack: ExitStack) -> None:
-    cuda: Any = torch.backends.cuda
-    cudnn: Any = torch.backends.cudnn
-    mkldnn: Any = torch.backends.mkldnn
+    backends: Any = torch.backends
+    cuda, cudnn, mkldnn = backends.cuda, backends.cudnn, backends.mkldnn
+    # Torch's older getters, which `cudnn.flags` calls, raise if only the newer setters were used.
+    # So go through the older setters, unless the caller has already left them behind.
+    with suppress(RuntimeError):
+        if (matmul := torch.get_float32_matmul_precision()) != "highest":
+            for owner in (cuda.matmul, mkldnn.matmul):
+                stack.callback(_restore_precision, owner, owner.fp32_precision)
+            stack.callback(torch.set_float32_matmul_precision, matmul)
+            torch.set_float32_matmul_precision("highest")
+    with suppress(RuntimeError):
+        kept = ("enabled", "benchmark", "benchmark_limit", "deterministic", "depthwise_kernel")
+        flags = {name: getattr(cudnn, name) for name in kept}
+        if cudnn.allow_tf32:
+            stack.enter_context(cudnn.flags(**flags, allow_tf32=False, fp32_precision="ieee"))
     for owner in (cuda.matmul, cudnn.conv, cudnn.rnn, mkldnn.matmul, mkldnn.conv, mkldnn.rnn):
         if owner.fp32_precision in ("tf32", "bf16"):
-            stack.callback(setattr, owner, "fp32_precision", owner.fp32_precision)
+            stack.callback(_restore_precision, owner, owner.fp32_precision)
             owner.fp32_precision = "ieee"
+
+
+def _restore_precision(owner: Any, precision: str) -> None:
+    owner.fp32_precision = "none"  # What was inherited stays so.
+    if owner.fp32_precision != precision:
+        owner.fp32_precision = precision
 
 
 @contextmanager

@@ -220,7 +220,7 @@ def _without_forward_rule(function: Function, args: Args, kwargs: Kwargs) -> Any
         except Exception:  # A user's backward pass may refuse in any way.
             differences = _central_differences(run, operands, tangents)
             pairs = zip(tensors_in(result), differences, strict=True)
-            carried = [change.to(end.dtype) for end, change in pairs if end.requires_grad]
+            carried = [change.to(end) for end, change in pairs if end.requires_grad]
     onward = dict(zip(map(id, ends), carried, strict=True))
     in_graph = torch.is_grad_enabled() and any(operands[key][0].requires_grad for key in tangents)
 
@@ -254,21 +254,25 @@ def _transposed_backward(
 def _central_differences(
     run: Function, operands: dict[int, tuple[Tensor, Tensor | None]], tangents: dict[int, Tensor]
 ) -> list[Tensor]:
-    size = sum(float(operands[key][0].double().norm()) for key in tangents) or 1.0
-    length = sum(float(tangent.double().norm()) for tangent in tangents.values()) or 1.0
+    tangents = {key: _widened(tangent) for key, tangent in tangents.items()}
+    size = sum(float(_widened(operands[key][0]).norm()) for key in tangents) or 1.0
+    length = sum(float(tangent.norm()) for tangent in tangents.values()) or 1.0
     step = _DIFFERENCE_STEP * size / length
 
     def at(offset: float) -> list[Tensor]:
         def moved(key: int, value: Tensor) -> Tensor:
-            if key in tangents:
-                return value.double() + offset * tangents[key].double()
-            return value.double() if value.is_floating_point() else value
+            return _widened(value) + offset * tangents[key] if key in tangents else _widened(value)
 
         return [end.double() for end in tensors_in(run(moved))]
 
     return [
         (ahead - behind) / (2 * step) for ahead, behind in zip(at(step), at(-step), strict=True)
     ]
+
+
+def _widened(tensor: Tensor) -> Tensor:
+    tensor = tensor.cpu() if tensor.is_mps else tensor  # It has no float64.
+    return tensor.double() if tensor.is_floating_point() else tensor
 
 
 _RULES: dict[str, Function] = {

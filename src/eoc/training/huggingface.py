@@ -11,12 +11,11 @@ from eoc.training.session import Session
 
 _Callback: Any = import_extra("transformers.trainer_callback", "transformers").TrainerCallback
 
-_STATE_KEY = "eoc"
-
 
 class EdgeCallback(_Callback):
     """Runs a `Monitor` during `trainer.train()`, and logs its readings under "eoc/".
 
+    TensorBoard and Weights & Biases show them under "train/eoc/", as they do all that it logs.
     Add it with `trainer.add_callback(EdgeCallback(trainer, monitor))`. It needs the trainer because
     only `trainer.log` reaches the reporters. Checkpoints keep the monitor's and the control's
     state. The other arguments are those of `eoc.training.lightning.EdgeCallback`.
@@ -43,8 +42,9 @@ class EdgeCallback(_Callback):
         return self._session.control
 
     def on_train_begin(self, _args: Any, state: Any, _flow: Any, **given: Any) -> None:
-        if _STATE_KEY in state.stateful_callbacks:
-            self._session.load_state_dict(state.stateful_callbacks[_STATE_KEY])
+        self._session.take_place(self, self._trainer.callback_handler.callbacks, EdgeCallback)
+        if saved := state.stateful_callbacks.get(self._session.name):
+            self._session.load_state_dict(saved)
         self._session.start([given["optimizer"]], state.global_step)
 
     def on_log(self, _args: Any, _state: Any, _flow: Any, **given: Any) -> None:
@@ -70,4 +70,4 @@ class EdgeCallback(_Callback):
             flow.should_log = should_log
             flow.should_training_stop |= stop
         # The trainer's own scheme rebuilds a callback from JSON, which cannot hold a model.
-        state.stateful_callbacks[_STATE_KEY] = self._session.state_dict()
+        state.stateful_callbacks[self._session.name] = self._session.state_dict()

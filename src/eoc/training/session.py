@@ -1,5 +1,6 @@
 """What every framework's callback does: measure on a schedule, steer, stop and resume."""
 
+import re
 from collections.abc import Mapping, Sequence
 from numbers import Real
 from typing import Any
@@ -36,6 +37,12 @@ class Session:
         self._every = None if every is None else require_int("every", every)
         self._saved_control: Mapping[str, Any] | None = None
         self._step = 0
+        self.name = "eoc"
+
+    def take_place(self, callback: Any, callbacks: Sequence[Any], kind: type) -> None:
+        """Among several of one kind, the second is "eoc2" in logs and checkpoints, and so on."""
+        number = 1 + [each for each in callbacks if isinstance(each, kind)].index(callback)
+        self.name = "eoc" if number == 1 else f"eoc{number}"
 
     def start(self, optimizers: Sequence[Any], step: int) -> None:
         """Call it once the optimisers exist, and any checkpoint has been loaded."""
@@ -68,7 +75,7 @@ class Session:
         if self.control is not None:
             row["weight_decay"] = self.control.weight_decay
         stop = self._stop and on_any_rank(self.monitor.should_stop)
-        return {f"eoc/{key}": value for key, value in row.items()}, stop
+        return {f"{self.name}/{key}": value for key, value in row.items()}, stop
 
     def attach(self, logged: Mapping[str, Any]) -> bool:
         """Add late metrics to this step's measurement. It tells whether there is one."""
@@ -109,4 +116,4 @@ def _plotted(logged: Mapping[str, Any]) -> Row:
 def _is_plotted(key: str, value: Any) -> bool:
     is_number = value.numel() == 1 if isinstance(value, Tensor) else isinstance(value, Real)
     named = "loss" in key.lower() or "acc" in key.lower()
-    return is_number and named and not is_reserved(key) and not key.startswith("eoc/")
+    return is_number and named and not is_reserved(key) and not re.match(r"eoc\d*/", key)

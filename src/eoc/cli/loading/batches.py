@@ -21,6 +21,7 @@ from eoc.cli.source import Source
 from eoc.core.errors import EocError, require_choice
 from eoc.core.factories import blaming_user
 from eoc.core.seeds import numpy_generator, torch_generator
+from eoc.core.signatures import signature
 from eoc.probe.inputs import from_numpy
 from eoc.probe.nested import map_tensors, tensors_in
 lazy from eoc.experiments import DATASETS, load_dataset
@@ -107,7 +108,7 @@ def _together(arrays: list[Any]) -> Any:
 
 
 def _parameters(model: Any) -> Mapping[str, inspect.Parameter]:
-    return inspect.signature(model.forward).parameters if isinstance(model, nn.Module) else {}
+    return signature(model.forward).parameters if isinstance(model, nn.Module) else {}
 
 
 def _require_every_argument(model: Any, inputs: Any) -> None:

@@ -1,6 +1,5 @@
 """Build the model that MODEL names."""
 
-import inspect
 import random
 from pathlib import Path
 from typing import Any
@@ -15,6 +14,7 @@ from eoc.cli.options import parse_settings
 from eoc.cli.source import Source
 from eoc.core.errors import EocError, require_device
 from eoc.core.factories import blaming_user, load_factory
+from eoc.core.signatures import signature
 from eoc.probe.isolation import unwrap
 
 _CHECKPOINTS = (".pt", ".pth", ".ckpt", ".safetensors", ".bin", ".onnx")
@@ -77,7 +77,7 @@ def _from_factory(spec: str, settings: dict[str, Any], or_function: bool) -> Any
 
 def _unfilled(factory: Any, settings: dict[str, Any]) -> list[str]:
     try:
-        parameters = inspect.signature(factory).parameters.values()
+        parameters = signature(factory).parameters.values()
     except ValueError:  # Built-in functions may have no signature.
         return []
     return [

@@ -1,6 +1,5 @@
 """Read a sweep file into a grid of training settings."""
 
-import inspect
 import itertools
 import math
 import tomllib
@@ -12,6 +11,7 @@ from typing import Any
 from pydantic import ValidationError
 
 from eoc.core.errors import EocError, require_choice
+from eoc.core.signatures import signature
 from eoc.experiments.data import DATASETS
 from eoc.experiments.learning.measures import MEASURES
 from eoc.experiments.learning.settings import Recipe, Settings, Start, Training
@@ -107,13 +107,13 @@ def _architecture(entry: Any) -> dict[str, Any]:
 def require_arguments(name: str, factory: Any, arguments: dict[str, Any]) -> None:
     """Check that `factory` can be called with `arguments`."""
     try:
-        signature = inspect.signature(factory)
+        taken = signature(factory)
     except ValueError:
         return
-    if all(each.kind is not each.VAR_KEYWORD for each in signature.parameters.values()):
-        _require_known(arguments, signature.parameters, "architecture.")
+    if all(each.kind is not each.VAR_KEYWORD for each in taken.parameters.values()):
+        _require_known(arguments, taken.parameters, "architecture.")
     try:
-        signature.bind(**arguments)
+        taken.bind(**arguments)
     except TypeError as error:
         raise EocError(
             f'{name} cannot be called: {error}. Write {{ name = "{name}", ARGUMENT = VALUE }}.'

@@ -13,7 +13,6 @@ from functools import cached_property
 import torch
 from torch import Tensor
 
-from eoc.core.interrupts import tidy_interrupts
 from eoc.probe.products import fastest_linear
 from eoc.probe.switches import measuring_switches
 
@@ -26,7 +25,7 @@ FLOAT32_REACH, _FLOAT64_REACH = 2.0**8, 2.0**36
 @contextmanager
 def full_precision(device: str) -> Iterator[None]:
     """Keep the caller's autocast and TF32 settings out of our own products."""
-    with tidy_interrupts(), measuring_switches([torch.device(device)]):
+    with measuring_switches([torch.device(device)]):
         yield
 
 
