@@ -1,7 +1,7 @@
 """Optimiser steps. A step reads all that varies from tensors, so a CUDA graph can replay it."""
 
 from collections.abc import Callable
-from contextlib import nullcontext
+from contextlib import AbstractContextManager, nullcontext
 from fnmatch import fnmatchcase
 from typing import Any
 
@@ -16,6 +16,7 @@ from eoc.experiments.learning.dense import fast_dense_layers
 from eoc.experiments.learning.images import Images, draw_warps
 from eoc.experiments.learning.models import logits
 from eoc.experiments.learning.settings import Recipe
+lazy from eoc.experiments.learning.batch_norm import fused_batch_norms
 
 OPTIMIZER_PREFIX = "optimizer/"
 
@@ -72,7 +73,7 @@ class Stepper:
         self._position.zero_()
         self._totals.zero_()
         self.model.train()
-        with fast_dense_layers(self.model) if self._ours and not self._halved else nullcontext():
+        with self._fast_layers():
             for step in range(self.steps):
                 if self.device.type == "cpu" and step % _STEPS_BETWEEN_FLUSHES == 0:
                     for value in self._moments().values():
@@ -82,6 +83,11 @@ class Stepper:
         seen = self.steps * self.recipe.batch_size
         row = {"train_loss": loss / self.steps, "train_accuracy": 100 * right / seen}
         return row | ({"bfloat16": self._halved} if self.recipe.precision == "bfloat16" else {})
+
+    def _fast_layers(self) -> AbstractContextManager[None]:
+        if not self._ours or self.device.type != "cpu":
+            return nullcontext()
+        return (fused_batch_norms if self._halved else fast_dense_layers)(self.model)
 
     def _draw_plan(self, epoch: int) -> list[Tensor]:
         """Each step's rate, images and warps. The images that fill no batch sit the epoch out."""
