@@ -10,20 +10,29 @@ BEYOND = "beyond this budget"
 
 @dataclass(frozen=True)
 class Claim:
-    """`statement` includes the tolerance. `holds` is None where this run cannot tell."""
+    """`statement` includes the tolerance. `holds` is None where this run cannot tell.
+
+    `cause` is a sentence that is shown if the claim fails. `ours` marks a claim that goes beyond
+    the paper, and is counted apart.
+    """
 
     statement: str
     published: str
     found: str
     holds: Any
+    cause: str = ""
+    ours: bool = False
 
-    def to_dict(self, judged: bool = True) -> dict[str, str]:
+    def to_dict(self, judged: bool = True) -> dict[str, Any]:
         verdict = REPRODUCED if self.holds else NOT_REPRODUCED
+        verdict = verdict if judged and self.holds is not None else BEYOND
         return {
             "statement": self.statement,
             "published": self.published,
             "found": self.found,
-            "verdict": verdict if judged and self.holds is not None else BEYOND,
+            "verdict": verdict,
+            "cause": self.cause if verdict == NOT_REPRODUCED else "",
+            "ours": self.ours,
         }
 
 

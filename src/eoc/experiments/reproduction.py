@@ -1,6 +1,7 @@
 """Run one of the papers' experiments."""
 
 import os
+from dataclasses import replace
 from importlib import import_module
 from pathlib import Path
 from typing import Any
@@ -68,7 +69,7 @@ def reproduce(
 
 
 def _as_begun(jobs: list[Job], folder: Path, name: str, settings: dict[str, Any]) -> list[Job]:
-    """A folder keeps the networks and recipes that its budget stood for when the run began."""
+    """A folder keeps the jobs and settings that its budget stood for when the run began."""
     if not (folder / files.RECORD).is_file():
         return jobs
     record = files.read_record(folder)
@@ -76,9 +77,15 @@ def _as_begun(jobs: list[Job], folder: Path, name: str, settings: dict[str, Any]
     if (record["kind"], record["name"]) != ("reproduce", name) or begun | settings != begun:
         return jobs
     return [
-        training_job(job, Training(**own))
-        if "recipe" in own and (job not in now or now[job].settings != own)
-        else now[job]
+        _with_settings(job, own, now.get(job))
         for job, own in begun["jobs"].items()
         if "recipe" in own or job in now
     ]
+
+
+def _with_settings(name: str, settings: dict[str, Any], planned: Job | None) -> Job:
+    if planned is None:
+        return training_job(name, Training(**settings))
+    training = "recipe" in settings
+    length = settings["recipe"]["epochs"] + 1 if training else len(settings["values"])
+    return replace(planned, settings=settings, length=length)

@@ -7,6 +7,7 @@ from eoc.info.estimators.kde import KDE as KDE
 from eoc.info.estimators.ksg import KSG as KSG
 from eoc.info.estimators.matrix_renyi import MatrixRenyi as MatrixRenyi
 from eoc.info.estimators.noisy_channel import NoisyChannel as NoisyChannel
+from eoc.info.estimators.plain_edge import PlainEDGE as PlainEDGE
 from eoc.info.estimators.probe import Probe as Probe
 from eoc.info.measure import layer_information as layer_information
 from eoc.info.measure import mutual_information as mutual_information

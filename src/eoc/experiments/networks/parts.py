@@ -2,27 +2,25 @@
 
 from collections import OrderedDict
 from collections.abc import Callable
-from typing import Any, TypeVar
+from typing import Any
 
 from torch import Tensor, nn
 
 from eoc.experiments.data.formats import CLASSES
 from eoc.training.tail import ImageTail
 
-M = TypeVar("M", bound=nn.Module)
 
-
-def glorot_(model: M) -> M:
+def glorot_[M: nn.Module](model: M) -> M:
     """Glorot-uniform weights and zero biases."""
     return _drawn(model, nn.init.xavier_uniform_)
 
 
-def he_(model: M) -> M:
+def he_[M: nn.Module](model: M) -> M:
     """He-normal weights and zero biases."""
     return _drawn(model, nn.init.kaiming_normal_)
 
 
-def _drawn(model: M, draw: Callable[[Tensor], Any]) -> M:
+def _drawn[M: nn.Module](model: M, draw: Callable[[Tensor], Any]) -> M:
     for module in model.modules():
         if isinstance(module, nn.Linear | nn.Conv1d | nn.Conv2d | nn.Conv3d):
             draw(module.weight)

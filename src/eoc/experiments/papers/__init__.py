@@ -12,7 +12,7 @@ An experiment is a line of `EXPERIMENTS`, and a module here of that name with th
 
 BUDGETS = ("smoke", "short", "long", "paper")
 # Only these have a `long` budget, which takes two cores some hours.
-WITH_LONG = ("cnn", "resnet", "densenet", "deep")
+WITH_LONG = ("cnn", "resnet", "densenet", "estimators", "deep")
 
 EXPERIMENTS = {
     "logistic": "Feng 1C, S3: information through the 20-fold logistic map",
@@ -22,6 +22,7 @@ EXPERIMENTS = {
     "cnn": "Feng 2B, S7, Table S2: CNNs cross the edge as they train",
     "resnet": "Feng 3A, S5, S8, Table S3: ResNets move from chaos toward the edge",
     "densenet": "Feng 3B, S5, S9, Table S4: DenseNets move from chaos toward the edge",
+    "generalisation": "Feng's Discussion: the exponent against overfitting and fragility",
     "phase-diagram": "Abrol 1, 7: edge curves, and correlation against depth",
     "three-neurons": "Abrol 5: information against weight in the smallest networks",
     "estimators": "Abrol 2, 6: four estimators against weight scale and depth",

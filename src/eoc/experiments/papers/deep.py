@@ -47,6 +47,8 @@ def jobs(budget: str, seed: int) -> list[Job]:
         recipe: dict[str, Any] = {
             "smoke": abrol.SMOKE_RECIPE,
             "short": {"epochs": 10 if name == "tanh-auto" else 2},
+            # The paper's slowest start passes 90% at epoch 25.
+            "long": {"epochs": 10 if ours else 25},
             "paper": {"epochs": 10 if ours else 100, "validation": abrol.VALIDATION},
         }[budget] | {"learning_rate": rate}
         network, job = size | {"activation": activation}, f"{name}_rate{rate:.2g}"
@@ -82,16 +84,19 @@ def conclude(rows: Rows, budget: str) -> Findings:
         own, (best, epochs) = numbers[f"{activation}-auto"], PUBLISHED[f"{activation}-orthogonal"]
         claims += [
             Claim(
-                f"Beyond the paper: after init_, {activation} passes 90% within one epoch.",
+                f"After init_, {activation} passes 90% within one epoch.",
                 f"{epochs} epochs at best",
                 f"{own['test_accuracy'][1]:.2f}% after one epoch",
                 own["test_accuracy"][1] >= 90,
+                "This epoch is the first of several, and ends at the peak learning rate.",
+                ours=True,
             ),
             Claim(
-                f"Beyond the paper: after init_, {activation} beats its best within 10 epochs.",
+                f"After init_, {activation} beats the paper's best within 10 epochs.",
                 f"{best:.2f}% after 100 epochs",
                 f"{own['accuracy']:.2f}% after {own['epochs']} epochs",
                 so_far(own["accuracy"] > best, own["epochs"] >= 10),
+                ours=True,
             ),
         ]
     return Findings(numbers, claims)

@@ -20,6 +20,8 @@ _PAIRS = {
     "EDGE": ("tanh", "relu"),
     "KSG": ("hardtanh", "elu"),
 }
+_CLASS = {"EDGE": "PlainEDGE"}
+# The paper states no noise and no cell width. PlainEDGE's, 1, blurs about as much as this does.
 _NOISE_VAR = 0.1
 _REPLICA_NOISE_VAR = 1e-5
 
@@ -27,7 +29,9 @@ _REPLICA_NOISE_VAR = 1e-5
 def jobs(budget: str, seed: int) -> list[Job]:
     width, samples, step, depths, replica_depths = {
         "smoke": (8, 60, 1.0, [1, 2], [1, 2]),
-        "short": (1000, 1000, 0.25, [2, 6, 20], [2, 4, 6]),
+        "short": (1000, 2000, 0.25, [2, 4, 6], [2, 4, 6]),
+        # The paper names the depths 2 to 6 only, and its planes have the ceiling of 10,000 rows.
+        "long": (1000, 10_000, 0.25, [2, 4, 6], [2, 4, 6]),
         "paper": (1000, 10_000, 0.1, [2, 4, 6, 10, 20, 50], [2, 3, 4, 5, 6, 10]),
     }[budget]
     scales = (step * np.arange(1, round(3 / step) + 1)).round(2).tolist()
@@ -35,7 +39,14 @@ def jobs(budget: str, seed: int) -> list[Job]:
     return [
         scan(f"{method}_{a}", _replica, scales, activation=a, depths=replica_depths)
         if method == "replica"
-        else scan(f"{method}_{a}", _sampled, scales, method=method, activation=a, **sampled)
+        else scan(
+            f"{method}_{a}",
+            _sampled,
+            scales,
+            method=_CLASS.get(method, method),
+            activation=a,
+            **sampled,
+        )
         for method, activations in _PAIRS.items()
         for a in activations
     ]
@@ -62,13 +73,14 @@ def _sampled(
     model = deep_mlp(max(depths), width, activation, inputs=width).requires_grad_(False)
     for parameter in model.parameters():
         parameter.normal_(0, scale / width**0.5 if parameter.ndim > 1 else 0, generator=random)
-    estimator = info.EDGE() if method == "EDGE" else getattr(info, method)(noise_var=_NOISE_VAR)
+    estimator = getattr(info, method)(**({} if "EDGE" in method else {"noise_var": _NOISE_VAR}))
     names = [str(2 * depth - 1) for depth in depths]
     plane = eoc.information_plane(model, inputs, layers=names, estimator=estimator, seed=seed)
     # A layer whose values are too extreme to measure has no row.
     table = plane.layers.set_index("name").reindex(names)
     reliable = table["input_reliable"].eq(True)
-    return {"scale": scale, "depths": depths, "bits": table["input"], "reliable": reliable}
+    errors = {key: table[f"input_{key}"] for key in ("stderr", "lower")}
+    return {"scale": scale, "depths": depths, "bits": table["input"], "reliable": reliable} | errors
 
 
 def conclude(rows: Rows, budget: str) -> Findings:
@@ -138,16 +150,31 @@ def conclude(rows: Rows, budget: str) -> Findings:
     return Findings(dict(rows), claims)
 
 
+def _error_bars(rows: list[Row]) -> tuple[np.ndarray, np.ndarray]:
+    """Two standard errors each way, and down to the lower bound where there is one."""
+    bits = column(rows, "bits")
+    error, lower = (
+        np.array([row.get(key, [None] * bits.shape[1]) for row in rows], float)
+        for key in ("stderr", "lower")
+    )
+    return np.fmin(bits - 2 * error, lower), bits + 2 * error
+
+
 def draw(rows: Rows) -> drawing.Figures:
     figure, _ = drawing.panels(2, len(rows) // 2, (2.7, 2.7), sharex=True)
     for ax, (job, own) in zip(figure.axes, rows.items(), strict=True):
         scales, bits, trusted = (column(own, key) for key in ("scale", "bits", "reliable"))
-        for depth, values, sure in zip(own[0]["depths"], bits.T, trusted.T == 1, strict=True):
+        low, high = _error_bars(own)
+        for at, depth in enumerate(own[0]["depths"]):
+            values, sure = bits[:, at], trusted[:, at] == 1
             (line,) = ax.plot(scales, values, "o-", ms=4, mfc="white", label=f"depth {depth}")
+            ax.vlines(scales, low[:, at], high[:, at], line.get_color(), lw=1, alpha=0.7)
             ax.plot(scales[sure], values[sure], "o", ms=4, color=line.get_color())
         ax.set_title(job.replace("_", ", "))
         ax.set_ylabel("bits a unit" if job.startswith("replica") else "bits")
         drawing.rule(ax, x=2**0.5 if job.endswith("relu") else 1)
         drawing.legend(ax)
-    figure.supxlabel("weight scale (hollow points are unreliable)")
+    figure.supxlabel(
+        "weight scale (hollow: unreliable; bars: 2 standard errors, and down to KDE's lower bound)"
+    )
     yield "information", figure

@@ -2,6 +2,7 @@
 
 import numpy as np
 import torch
+from matplotlib.figure import Figure
 
 import eoc
 from eoc.core import style
@@ -19,6 +20,7 @@ _BINS = 500
 _ONSET = 3.57
 _TOLERANCE = 0.02
 _SHOWN = [2.9, 3.3, 3.56, 3.568, 3.58, 3.9]
+_SCATTERED = [2.8, 3.0, 3.2, _ONSET, 3.8]
 _IN_CACHE = 8192
 _PARTS = 8
 
@@ -114,6 +116,20 @@ def conclude(rows: Rows, budget: str) -> Findings:
     return Findings(numbers | verdicts, claims)
 
 
+def _scatter() -> Figure:
+    """The paper's Figure S3: where one and ten applications take each input."""
+    figure, grid = drawing.panels(2, len(_SCATTERED), (2.1, 2.0), sharex=True, sharey=True)
+    start = (np.arange(3000) + 0.5) / 3000
+    for r, axes in zip(_SCATTERED, zip(*grid, strict=True), strict=True):
+        for ax, times in zip(axes, (1, 10), strict=True):
+            ax.plot(start, compose(_MAP, times)(start, r), ".", color=style.INK, markersize=1)
+        axes[0].set_title(f"r = {r:g}")
+        axes[1].set_xlabel("$x_0$")
+    grid[0][0].set_ylabel("$x_1$")
+    grid[1][0].set_ylabel("$x_{10}$")
+    return figure
+
+
 def draw(rows: Rows) -> drawing.Figures:
     scanned = _by_r(rows)
     r = column(scanned, "r")
@@ -134,4 +150,5 @@ def draw(rows: Rows) -> drawing.Figures:
         drawing.rule(ax, x=_ONSET)
     bits.set_xlabel("r")
     yield "information", figure
+    yield "scatter", _scatter()
     yield "poincare", drawing.poincare_figure({f"r = {a['r']}": a for a in rows["attractors"]})

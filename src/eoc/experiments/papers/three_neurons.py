@@ -12,6 +12,8 @@ from eoc.experiments.runs.jobs import Job, Row, scan
 _SATURATING = ("tanh", "hardtanh")
 _BINS = 30
 _NOISE_VAR = 1e-5
+# A smaller fall is a ripple, as of the bins, and neither makes a peak nor ends a rise.
+_FALL = 0.1
 # Each panel's jobs, column and label.
 _PANELS = (
     ("exact", "information", "exact I(X;M), bits"),
@@ -65,9 +67,10 @@ def _claim(quantity: str, activation: str, rows: list[Row], key: str) -> Claim:
     found += f"; its deepest fall is {fall:.2f} bits" if fall else "; it never falls"
     saturates = activation in _SATURATING
     shape = "peaks, and then falls" if saturates else "keeps rising"
-    holds = 0 < top < len(rows) - 1 if saturates else fall == 0
+    holds = top > 0 and fall > _FALL if saturates else top == len(rows) - 1 and fall <= _FALL
+    margin = f"by over {_FALL} bits" if saturates else f"with no fall of over {_FALL} bits"
     reliable = all(row.get("reliable", True) for row in rows)
-    statement = f"With {activation}, the {quantity} {shape} as the weights grow."
+    statement = f"With {activation}, the {quantity} {shape} as the weights grow, {margin}."
     return Claim(statement, shape, found, holds if reliable else None)
 
 
