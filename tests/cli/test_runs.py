@@ -30,11 +30,13 @@ def test_an_unfinished_run(eoc, run):
 def test_claims_are_counted_and_figures_embedded(eoc, run, folder):
     verdicts = ["reproduced", "not reproduced", "reproduced"]
     claims = [{"statement": "s", "published": "p", "found": "f", "verdict": v} for v in verdicts]
+    claims.append(claims[1] | {"ours": True, "cause": "Too few rows."})
     files.write_json(run / files.RESULTS, {"claims": claims, "numbers": {"peak": {"a": [1, 2]}}})
     files.write_bytes(run / files.FIGURES / "curves.png", PNG)
     assert eoc("report run --html a.html --json").json["results"]["claims"] == claims
     page = (folder / "a.html").read_text()
-    assert "3 claims: 2 reproduced, 1 not reproduced" in page
+    assert "3 claims: 2 reproduced, 1 not reproduced. Beyond the paper, 1 claim: 1 not" in page
+    assert "Too few rows." in page
     assert "data:image/png;base64,iVBORw==" in page
 
 

@@ -1,3 +1,5 @@
+import copy
+
 import numpy as np
 import pytest
 import torch
@@ -6,12 +8,16 @@ from hypothesis import strategies as st
 from safetensors.torch import load
 from torch import nn
 
+from eoc import EocError
 from eoc.experiments import ARCHITECTURES, load_dataset
+from eoc.experiments.learning import steps
+from eoc.experiments.learning.batch_norm import fused_batch_norms
 from eoc.experiments.learning.dense import fast_dense_layers
 from eoc.experiments.learning.images import Images, draw_warps
 from eoc.experiments.learning.loop import training_job
 from eoc.experiments.learning.settings import Recipe, Training
 from eoc.experiments.learning.steps import Stepper, rates
+from eoc.experiments.papers import densenet
 from eoc.experiments.runs.shifts import Shift, work_shift
 
 DEVICES = ["cpu", pytest.param("cuda", marks=pytest.mark.gpu)]
@@ -68,9 +74,9 @@ def test_steps_equal_a_plain_pytorch_loop(optimizer, device):
 
 
 @pytest.mark.parametrize("device", DEVICES)
-@pytest.mark.parametrize("optimizer", ["adam", "sgd"])
-def test_stopping_after_every_epoch_changes_no_bit(optimizer, device):
-    recipe = Recipe(epochs=2, batch_size=4, limit=8, optimizer=optimizer, rotation=9, flip=True)
+@pytest.mark.parametrize("own", [{}, {"optimizer": "sgd"}, {"precision": "bfloat16"}], ids=str)
+def test_stopping_after_every_epoch_changes_no_bit(own, device):
+    recipe = Recipe(epochs=2, batch_size=4, limit=8, rotation=9, flip=True, **own)
     arguments = {"dropout": 0.2}
     training = Training(
         data="cifar-10", architecture="densenet16", arguments=arguments, recipe=recipe
@@ -95,6 +101,71 @@ def test_fast_dense_layers_give_pytorchs_gradients():
         found = torch.autograd.grad(model(x).square().sum(), list(model.parameters()))
     torch.testing.assert_close(found, expected, rtol=1e-4, atol=1e-4)
     assert "forward" not in vars(model.operator[0])
+
+
+@pytest.mark.parametrize("rectified", [False, True])
+def test_fused_batch_norms_are_pytorchs_to_within_rounding(rectified):
+    random = torch.Generator().manual_seed(0)
+    exact = nn.Sequential(nn.BatchNorm2d(5, eps=0.01, momentum=0.3), *[nn.ReLU()] * rectified)
+    for parameter in exact.parameters():
+        nn.init.normal_(parameter, generator=random)
+    fused = copy.deepcopy(exact)
+    x, pull = torch.randn(2, 3, 5, 4, 8, generator=random).bfloat16()
+    x[:, 1], x[:, 2] = 7, x[:, 2] + 100
+
+    def outcome(model, x):
+        y = model(x.requires_grad_())
+        return [
+            each.float() for each in (y, *torch.autograd.grad(y, [x, *model.parameters()], pull))
+        ]
+
+    with fused_batch_norms(fused):
+        found = outcome(fused, x.clone())
+    torch.testing.assert_close(found, outcome(exact, x.float()), rtol=2**-8, atol=1e-3)
+    torch.testing.assert_close(fused.state_dict(), exact.state_dict())
+    assert not any("forward" in vars(layer) for layer in fused)
+
+
+@pytest.mark.parametrize("able", [False, True])
+def test_bfloat16_is_used_only_where_the_processor_has_it(able, monkeypatch):
+    monkeypatch.setattr(steps, "computes_in_bfloat16", lambda device: able)
+    recipe, seen = Recipe(precision="bfloat16", limit=32), []
+    model = nn.Sequential(nn.Flatten(), nn.Linear(784, 10))
+    model.register_forward_hook(lambda module, args, output: seen.append(output.dtype))
+    stepper = Stepper(model, Images(load_dataset("mnist"), recipe, CPU), recipe, 0, ours=False)
+    assert stepper.epoch(1)["bfloat16"] is able
+    assert seen == [torch.bfloat16 if able else torch.float32]
+    assert model[1].weight.dtype == torch.float32
+
+
+def test_only_the_last_epoch_sees_every_test_image():
+    def losses(**own):
+        recipe = Recipe(epochs=2, **own)
+        job = training_job("job", Training(data="mnist", architecture="mlp2-100", recipe=recipe))
+        rows = work_shift(Shift(job, [], None, "cpu", 1, 1e9), load_dataset("mnist")).rows
+        return np.array([row["test_loss"] for row in rows])
+
+    assert (losses(interim_test=7) == losses()).tolist() == [False, False, True]
+
+
+def test_the_papers_densenet_decays_only_its_stem_and_transitions():
+    job = next(job for job in densenet.jobs("paper", 0) if "dropout" in job.name)
+    training = Training(**job.settings)
+    model = ARCHITECTURES[training.architecture](**training.arguments)
+    images = Images(load_dataset("cifar-10"), training.recipe, CPU)
+    decayed, spared = Stepper(model, images, training.recipe, 0, ours=True).optimizer.param_groups
+    assert (decayed["weight_decay"], spared["weight_decay"]) == (2e-4, 0)
+    shapes = [tuple(weight.shape) for weight in decayed["params"]]
+    assert shapes == [(16, 3, 3, 3), (160, 160, 1, 1), (304, 304, 1, 1)]
+    assert {m.eps for m in model.modules() if isinstance(m, nn.BatchNorm2d)} == {1.1e-5}
+    with pytest.raises(EocError, match="'stem' in decayed matches no weight"):
+        Stepper(model, images, Recipe(weight_decay=0.1, decayed=["stem"]), 0, ours=True)
+
+
+def test_earlier_folders_keep_their_settings_and_their_densenet():
+    assert not {"decayed", "precision", "interim_test"} & set(Recipe().model_dump())
+    modules = ARCHITECTURES["densenet16"]().modules()
+    assert {m.eps for m in modules if isinstance(m, nn.BatchNorm2d)} == {1e-3}
 
 
 def test_warps_shift_by_pixels_and_mirror():

@@ -24,13 +24,15 @@ def describe_run(run: Run) -> Section:
         headline = f"Not finished: numbers so far from {len(run.metrics):,} of {planned}"
         advice.append("The command that began the run resumes it.")
     elif "claims" in results:
-        verdicts = Counter(claim["verdict"] for claim in results["claims"])
-        parts = (f"{verdicts[v]} {v}" for v in (REPRODUCED, NOT_REPRODUCED, BEYOND) if verdicts[v])
-        headline = f"{counted(verdicts.total(), 'claim')}: {', '.join(parts)}"
-        if verdicts[BEYOND] and run.settings.get("budget") != "paper":
+        claims = results["claims"]
+        headline = _tally([claim for claim in claims if not claim.get("ours")])
+        if ours := [claim for claim in claims if claim.get("ours")]:
+            headline += f". Beyond the paper, {_tally(ours)}"
+        if any(c["verdict"] == BEYOND for c in claims) and run.settings.get("budget") != "paper":
             advice.append(_SETTLED_BY_BUDGET)
         columns = ["verdict", "statement", "found", "published"]
-        tables.append(Table("Claims", pd.DataFrame(results["claims"], columns=columns)))
+        columns += [key for key in ("cause", "ours") if any(claim.get(key) for claim in claims)]
+        tables.append(Table("Claims", pd.DataFrame(claims, columns=columns)))
     else:
         jobs = results.get("jobs", [])
         statuses = Counter(job["status"] for job in jobs)
@@ -63,6 +65,12 @@ def describe_run(run: Run) -> Section:
         pictures=[Picture(Path(file).read_bytes(), name) for name, file in run.figures.items()],
         tables=tables,
     )
+
+
+def _tally(claims: list[dict[str, Any]]) -> str:
+    verdicts = Counter(claim["verdict"] for claim in claims)
+    parts = (f"{verdicts[v]} {v}" for v in (REPRODUCED, NOT_REPRODUCED, BEYOND) if verdicts[v])
+    return f"{counted(len(claims), 'claim')}: {', '.join(parts)}"
 
 
 def _listing(title: str, values: dict[str, Any]) -> Table:

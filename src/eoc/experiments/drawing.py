@@ -51,8 +51,10 @@ def rule(ax: Axes, *, x: float | None = None, y: float | None = None) -> None:
 
 
 def per_epoch(ax: Axes, runs: Runs, key: str, label: str | None = None, start: int = 1) -> None:
-    """The mean over the runs, in a band of one standard error."""
+    """The mean over the runs, in a band of one standard error: for one run, its own."""
     mean, error = (curve[start:] for curve in mean_curve(runs, key))
+    if len(runs) == 1:
+        error = mean_curve(runs, f"{key}_stderr")[0][start:]
     epochs = start + np.arange(len(mean))
     (line,) = ax.plot(epochs, mean, ".-" if len(mean) <= 30 else "-", label=label)
     ax.fill_between(epochs, mean - error, mean + error, color=line.get_color(), alpha=0.3, lw=0)

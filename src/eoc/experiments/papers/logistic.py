@@ -95,6 +95,8 @@ def conclude(rows: Rows, budget: str) -> Findings:
                 f"r ≈ {_ONSET}",
                 f"{bits[top]:.2f} bits at r = {r[top]:g}",
                 near(r[top], _ONSET, _TOLERANCE),
+                "Few steps keep most where orbits converge slowly, which is at each period "
+                "doubling, and most of all at the first.",
             ),
             Claim(
                 f"Up to r = 3.2, {name} is largest within {_TOLERANCE} of r = 3.",

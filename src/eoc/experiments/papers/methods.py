@@ -95,6 +95,8 @@ def conclude(rows: Rows, budget: str) -> Findings:
                 f"{own['gap_1_to_2']:.3f}; from the true exponent, method 1 is "
                 f"{own['gap_1_to_true']:.3f} off and method 2 {own['gap_2_to_true']:.3f}",
                 own["gap_1_to_2"] <= _TOLERANCE,
+                "Method 1 is the exponent only if the Jacobians act as independent random "
+                "matrices, and a trained network's do not.",
             ),
             # Method 3 saturates and underflows, so only its sign can be compared.
             Claim(

@@ -119,6 +119,7 @@ def conclude(rows: Rows, budget: str) -> Findings:
             "norm 1 (Eq. 3)",
             listed("norm_at_onset"),
             near(largest["norm_at_onset"], 1, _TOLERANCE),
+            "Eq. 3 is the limit of large N, and the norm at the onset nears it slowly.",
         ),
     ]
     return Findings(numbers | {"analytic_edge": edge}, claims)

@@ -65,12 +65,17 @@ def _claim(quantity: str, activation: str, rows: list[Row], key: str) -> Claim:
     top, fall = int(np.nanargmax(values)), np.nanmax(np.fmax.accumulate(values) - values)
     found = f"largest at {rows[top]['weight']:.2f}, of weights up to {rows[-1]['weight']:g}"
     found += f"; its deepest fall is {fall:.2f} bits" if fall else "; it never falls"
-    saturates = activation in _SATURATING
-    shape = "peaks, and then falls" if saturates else "keeps rising"
-    holds = top > 0 and fall > _FALL if saturates else top == len(rows) - 1 and fall <= _FALL
-    margin = f"by over {_FALL} bits" if saturates else f"with no fall of over {_FALL} bits"
+    if activation not in _SATURATING:
+        shape, margin = "keeps rising", f", with no fall of over {_FALL} bits"
+        holds = top == len(rows) - 1 and fall <= _FALL
+    elif key == "entropy":
+        # Of the entropy the paper says no more than this.
+        shape, margin, holds = "rises to a maximum", "", 0 < top < len(rows) - 1
+    else:
+        shape, margin = "peaks, and then falls", f", by over {_FALL} bits"
+        holds = top > 0 and fall > _FALL
     reliable = all(row.get("reliable", True) for row in rows)
-    statement = f"With {activation}, the {quantity} {shape} as the weights grow, {margin}."
+    statement = f"With {activation}, the {quantity} {shape} as the weights grow{margin}."
     return Claim(statement, shape, found, holds if reliable else None)
 
 

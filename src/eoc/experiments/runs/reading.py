@@ -24,8 +24,8 @@ class Run(Result):
         settings: All that fixes the numbers, with every job's own under "jobs".
         environments: The library versions and hardware of each place where jobs ran.
         results: The content of `results.json`; None until the run has ended. An experiment's has
-            "claims", each with "statement", "published", "found" and "verdict", and "numbers".
-            A sweep's has "jobs", a row for each.
+            "claims", each with "statement", "published", "found", "verdict", "cause" and "ours",
+            and "numbers". A sweep's has "jobs", a row for each.
         metrics: Each job's rows so far. A training job has a row an epoch.
         failures: The error of each job that failed.
         figures: The PNG files, by name.
@@ -52,8 +52,11 @@ class Run(Result):
             if not published:
                 lines.append(f"The files of {name} are not the published ones: no claim is judged.")
         for claim in results.get("claims", ()):
-            lines.append(f"{claim['verdict'].capitalize()}: {claim['statement']}")
+            whose = " (beyond the paper)" if claim.get("ours") else ""
+            lines.append(f"{claim['verdict'].capitalize()}{whose}: {claim['statement']}")
             lines.append(f"    ours: {claim['found']}\n    published: {claim['published']}")
+            if claim.get("cause"):
+                lines.append(f"    cause: {claim['cause']}")
         if "jobs" in results:
             lines.append(_sweep_table(results["jobs"]))
         lines += [f"Job {job} failed: {error}" for job, error in self.failures.items()]

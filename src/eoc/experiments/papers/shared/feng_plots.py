@@ -24,8 +24,10 @@ def draw_training(rows: Rows, *, separation: bool = False) -> drawing.Figures:
 
 def _stability(networks: dict[str, Runs], separation: bool) -> Figure:
     quantities = {"jacobian_norm": "Jacobian norm", "lyapunov": "exponent, nats a step"}
-    quantities |= {"separation": "separation"} if separation else {}
-    quantities |= {"test_loss": "test loss"}
+    if separation:
+        quantities |= {"separation": "separation", "test_accuracy": "test accuracy, %"}
+    else:
+        quantities |= {"test_loss": "test loss"}
     width = 3.8 if len(networks) > 1 else 7.0
     figure, grid = drawing.panels(len(quantities), len(networks), (width, 2.0), sharex="col")
     phases: set[str] = set()
