@@ -30,6 +30,7 @@ PHASE_COLOURS = {
     "exploding": RED,
     "collapsed": PURPLE,
     "nonfinite": INK,
+    "faulty": GREY,
 }
 
 

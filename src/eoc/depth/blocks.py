@@ -4,23 +4,23 @@ from collections import Counter, defaultdict
 
 from torch import nn
 
-from eoc.depth.survey import Survey
-from eoc.probe.taps import Call
+from eoc.depth.trace import Trace
+from eoc.probe.hooks import Call
 
 
-def find_blocks(survey: Survey) -> dict[Call, Call]:
+def find_blocks(trace: Trace) -> dict[Call, Call]:
     """For each call that lies in a block, the call that stands for the block.
 
     A block is a call of a composite module whose kind occurs more than once. A stage that only
     holds such blocks is not one. Outside them, a block runs from one weight layer to the next.
     """
     children: dict[Call | None, list[Call]] = defaultdict(list)
-    for layer in survey.layers:
+    for layer in trace.layers:
         children[layer.call.parent].append(layer.call)
     kinds = {call: _kind(call.module) for call in children if call is not None}
     occurrences = Counter(kinds.values())
-    weighted = {node.call for node in survey.nodes if node.weighted}
-    call_has_input = {layer.call: layer.start is not None for layer in survey.layers}
+    weighted = {node.call for node in trace.nodes if node.weighted}
+    call_has_input = {layer.call: layer.start is not None for layer in trace.layers}
     blocks: dict[Call, Call] = {}
 
     def is_repeated(call: Call) -> bool:
@@ -67,5 +67,5 @@ def _kind(module: nn.Module) -> object:
 def _holds_a_stack(module: nn.Module) -> bool:
     """An encoder and a decoder may be of one class, each with its own list of blocks."""
     lists = (child for child in module.children() if isinstance(child, nn.ModuleList))
-    kinds = Counter(_kind(item) for items in lists for item in items if item._modules)
+    kinds = Counter(_kind(item) for items in lists for item in items if [*item.children()])
     return max(kinds.values(), default=0) > 1

@@ -10,6 +10,7 @@ import torch
 from torch import Tensor
 
 from eoc.probe.inputs import Inputs
+from eoc.probe.operations import ACTIVATIONS, RECTIFIERS
 
 # Small tensors are reduced many at a time, and large ones a piece at a time, of about this size.
 _PIECE = 2**17
@@ -31,8 +32,6 @@ _SATURATION = {
 }
 # A unit is dead if no sample lifts it above this share of the layer's highest value.
 _DEAD_BELOW = 1e-6
-_RECTIFIERS = frozenset({"relu", "relu6", "gelu", "silu", "mish", "hardswish", "softplus"})
-ACTIVATIONS = frozenset(_SATURATION) | _RECTIFIERS | {"leaky_relu", "prelu"}
 
 
 @dataclass(eq=False, slots=True)
@@ -66,11 +65,10 @@ class Meter:
     def read(self, value: Tensor, tangent: Tensor | None, op: str, feature_axis: int) -> Reading:
         """Measure the output of `op`, with the perturbation that it carries."""
         reading = Reading()
-        if value.requires_grad or (tangent is not None and tangent.requires_grad):
-            value, tangent = value.detach(), None if tangent is None else tangent.detach()
+        value = value.detach()
         if value.is_complex():
-            value = torch.view_as_real(value)
-            tangent = None if tangent is None else torch.view_as_real(tangent)
+            value = torch.view_as_real(value.resolve_conj())
+            tangent = None if tangent is None else torch.view_as_real(tangent.resolve_conj())
         op = op if op in ACTIVATIONS else ""
         size = value.numel()
         if size > _PIECE // 4:
@@ -117,10 +115,10 @@ class Meter:
         feature_axis: int,
     ) -> None:
         """`values` and `tangents` hold one tensor for each reading, along a new first axis."""
-        shape, samples = values.shape[1:], self._inputs.samples
+        shape = values.shape[1:]
         real = self._inputs.real_places(values[0])
         if real is None:
-            rows = _by_sample(values, samples)
+            rows = self._by_sample(values)
             squares = square_norms(rows)
             reduced = {"counts": torch.full_like(squares, rows.shape[2])}
             reduced["cosine"] = _mean_cosine(rows, squares)
@@ -128,27 +126,37 @@ class Meter:
             values = torch.where(real, values, 0)
             tangents = None if tangents is None else torch.where(real, tangents, 0)
             rows, places = (
-                _by_sample(values, samples),
-                _by_sample(real.expand(shape)[None], samples),
+                self._by_sample(values),
+                self._by_sample(real.expand(shape)[None]),
             )
             squares = square_norms(rows)
-            per_sample = _by_sample(real[None], samples).sum(2) * (shape.numel() // real.numel())
+            per_sample = self._by_sample(real[None]).sum(2) * (shape.numel() // real.numel())
             reduced = {"counts": per_sample.expand_as(squares)}
             reduced["cosine"] = _mean_cosine_where_both_real(rows, places[0])
         reduced["squares"] = squares
         if tangents is not None:
-            reduced["tangents"] = square_norms(_by_sample(tangents, samples))
+            reduced["tangents"] = square_norms(self._by_sample(tangents))
         if op in _SATURATION:
             low, high = _SATURATION[op]
             beyond = (values < low) | (values > high)
             reduced["saturated"] = (beyond if real is None else beyond & real).flatten(1).sum(1)
-        if op in _RECTIFIERS and len(shape) > -feature_axis:
+        if op in RECTIFIERS and len(shape) > -feature_axis:
             others = [axis for axis in range(1, values.ndim) if axis != values.ndim + feature_axis]
             peaks = values.amax(others)
             reduced["dead"] = (peaks <= _DEAD_BELOW * peaks.amax(1, True).abs()).float().mean(1)
         self._reduced.append((readings, reduced))
         if values.is_cpu:  # Small tensors that are kept would split the heap between large ones.
             self._fill()
+
+    def _by_sample(self, stack: Tensor) -> Tensor:
+        """(tensors, samples, the rest). A tensor with no batch axis counts as one sample."""
+        shape, samples, axis = stack.shape[1:], self._inputs.samples, self._inputs.axis
+        if samples in shape[:2]:
+            as_given = len(shape) > 2 and shape[axis] == samples
+            stack = stack.movedim(1 + (axis if as_given else shape.index(samples)), 1)
+        elif not shape or shape[0] % samples:
+            samples = 1
+        return stack.reshape(len(stack), samples, -1)
 
 
 def on_host(tensors: list[Tensor]) -> list[np.ndarray]:
@@ -166,6 +174,7 @@ def on_host(tensors: list[Tensor]) -> list[np.ndarray]:
 
 def square_norms(rows: Tensor) -> Tensor:
     """Sums of squares over the last axis. In float32 they would overflow long before the rows."""
+    rows = rows.abs() if rows.is_complex() else rows
     first, *rest = [torch.linalg.vecdot(piece, piece) for piece in _pieces(rows)]
     return sum(rest, first)
 
@@ -178,16 +187,6 @@ def _pieces(rows: Tensor) -> Iterable[Tensor]:
         return (rows.double(),)
     width = max(64, size * rows.shape[-1] // rows.numel())
     return (piece.double() for piece in rows.split(width, -1))
-
-
-def _by_sample(stack: Tensor, samples: int) -> Tensor:
-    """(tensors, samples, the rest). A tensor with no batch axis counts as one sample."""
-    shape = stack.shape[1:]
-    if samples in shape[:2]:
-        stack = stack.movedim(1 + shape.index(samples), 1)
-    elif not shape or shape[0] % samples:
-        samples = 1
-    return stack.reshape(len(stack), samples, -1)
 
 
 def _mean_cosine(rows: Tensor, squares: Tensor) -> Tensor:

@@ -5,7 +5,7 @@ from matplotlib.axes import Axes
 from matplotlib.ticker import FuncFormatter, MaxNLocator
 
 from eoc.core import style
-from eoc.depth.verdict import LIMITS
+from eoc.depth.limits import LIMITS
 lazy from eoc.depth.diagnosis import Diagnosis
 lazy from eoc.depth.spectrum import SingularValues
 

@@ -53,7 +53,8 @@ def singular_values(
 ) -> SingularValues:
     """All singular values of the Jacobian, exactly, at the first `samples` samples of the batch.
 
-    It costs a backward pass for each output unit. The mode is that of `diagnose`.
+    It costs a backward pass for each output unit. Dropout and autocast are off, half precision is
+    raised to float32, and a BatchNorm is treated as in `diagnose`.
 
     >>> layer = nn.Linear(8, 8)
     >>> _ = nn.init.orthogonal_(layer.weight, gain=2)
@@ -66,7 +67,7 @@ def singular_values(
         if sandbox.mode == "eval":  # The other samples then have no part in the result.
             batch = batch.sliced(slice(samples))
         jacobians = sample_jacobians(
-            sandbox.model, batch.copied(sandbox), min(samples, batch.samples)
+            sandbox, batch.copied(sandbox), min(samples, batch.samples)
         )
         spectra = [_singular_values(jacobian) for jacobian in jacobians]
     values = np.full((len(spectra), max(map(len, spectra))), math.nan)

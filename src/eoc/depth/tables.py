@@ -4,30 +4,30 @@ import math
 
 import numpy as np
 import pandas as pd
+from torch import nn
 
 from eoc.depth.blocks import find_blocks
-from eoc.depth.course import Course
-from eoc.depth.meter import ACTIVATIONS
-from eoc.depth.survey import Layer, Survey
+from eoc.probe.operations import ACTIVATIONS
+from eoc.depth.trace import ModuleRecord, Trace
 from eoc.probe.graph import Node
 
 _READ = ("mean_square", "lowest", "median", "highest", "perturbation", "cosine")
 
 
-def shown_layers(survey: Survey) -> list[Layer]:
+def shown_layers(trace: Trace) -> list[ModuleRecord]:
     """Every module call, except that of a model which only holds the others."""
-    return [layer for layer in survey.layers if layer.call.parent or layer.call.is_leaf]
+    return [layer for layer in trace.layers if layer.call.parent or layer.call.is_leaf]
 
 
-def tabulate(survey: Survey, courses: list[Course]) -> tuple[pd.DataFrame, pd.DataFrame]:
+def tabulate(trace: Trace) -> tuple[pd.DataFrame, pd.DataFrame]:
     """The layers and the blocks. docs/diagnosis.md explains the columns."""
-    layers = shown_layers(survey)
-    on_trunk = {node for course in courses for node in course.nodes}
-    blocks = find_blocks(survey)
+    layers = shown_layers(trace)
+    on_trunk = {node for profile in trace.profiles for node in profile.nodes}
+    blocks = find_blocks(trace)
     read = {key: np.array([getattr(layer.reading, key) for layer in layers]) for key in _READ}
-    start = next(survey.readings[node] for node in survey.nodes if node.is_source)
-    activations = _activations(survey, layers)
-    shares = [survey.readings[node] if node else None for node in activations]
+    start = next(trace.readings[node] for node in trace.nodes if node.is_source)
+    activations = _activations(trace, layers)
+    shares = [trace.readings[node] if node else None for node in activations]
     with np.errstate(all="ignore"):
         columns = {
             "name": [layer.call.name for layer in layers],
@@ -52,29 +52,33 @@ def tabulate(survey: Survey, courses: list[Course]) -> tuple[pd.DataFrame, pd.Da
     for row, layer in enumerate(layers):
         if layer.call in blocks:
             members.setdefault(blocks[layer.call], []).append(row)
-    return pd.DataFrame(columns), _by_block(survey, layers, arrays, list(members.values()))
+    return pd.DataFrame(columns), _by_block(trace, layers, arrays, list(members.values()))
 
 
-def _activations(survey: Survey, layers: list[Layer]) -> list[Node | None]:
+def _activations(trace: Trace, layers: list[ModuleRecord]) -> list[Node | None]:
     """Each layer's activation. One called as a function belongs to the layer that feeds it."""
     makers = {layer.end: layer.call for layer in reversed(layers) if layer.end}
     owners = {}
-    for node in survey.nodes:
-        if node.op in ACTIVATIONS and node.call and node in survey.readings:
+    for node in trace.nodes:
+        if node.op in ACTIVATIONS and node.call and node in trace.readings:
             if not node.call.is_leaf:
                 owners[makers.get(node.parents[0], node.call) if node.parents else node.call] = node
-            elif makers.get(node) is node.call or node.call.module._parameters:
+            elif makers.get(node) is node.call or _has_weights(node.call.module):
                 owners[node.call] = node
     return [owners.get(layer.call) for layer in layers]
 
 
+def _has_weights(module: nn.Module) -> bool:
+    return next(module.parameters(recurse=False), None) is not None
+
+
 def _by_block(
-    survey: Survey, layers: list[Layer], columns: dict[str, np.ndarray], members: list[list[int]]
+    trace: Trace, layers: list[ModuleRecord], columns: dict[str, np.ndarray], members: list[list[int]]
 ) -> pd.DataFrame:
     last = np.array([rows[-1] for rows in members], dtype=int)
     # A composite block returns after its parts; a run of layers is named after its first.
     heads = [rows[0] if layers[rows[-1]].call.is_leaf else rows[-1] for rows in members]
-    given = [survey.readings.get(layers[row].start) for row in heads]  # type: ignore[arg-type]
+    given = [trace.readings.get(layers[row].start) for row in heads]  # type: ignore[arg-type]
     entering = np.array([reading.perturbation if reading else math.nan for reading in given])
     leaving = np.array([layers[row].reading.perturbation for row in last])
     flat = np.array([row for rows in members for row in rows], dtype=int)

@@ -16,7 +16,6 @@ from eoc.core.seeds import DEFAULT_SEED, derive_seed, torch_generator
 from eoc.depth import Diagnosis, diagnose
 from eoc.dynamics import stability
 from eoc.initialize import init_
-from eoc.probe.switches import seeded_globals
 lazy from eoc.experiments.demo_plot import plot_demo
 
 DEPTH = 100
@@ -80,9 +79,10 @@ def run_demo(*, seed: int = DEFAULT_SEED, device: str | torch.device = "cpu") ->
     """Train a deep network before and after `init_`, then follow a small one across the edge."""
     place = torch.device(device)
     with (
-        seeded_globals(derive_seed(seed, "demo"), [place]),
+        torch.random.fork_rng([place] * (place.type == "cuda")),
         progress("Training", 2 * _DEEP_EPOCHS + _MOST_SMALL_EPOCHS) as advance,
     ):
+        torch.manual_seed(derive_seed(seed, "demo"))
         digits = _load_digits(seed, place)
         deep, batch = _network([_WIDTH] * DEPTH).to(place), digits.images[:_BATCH]
         untrained = {name: value.clone() for name, value in deep.state_dict().items()}

@@ -1,6 +1,5 @@
 """Find a model's activations by what they do: a module, a function or a formula all look alike."""
 
-import warnings
 from collections.abc import Callable, Hashable
 from dataclasses import dataclass
 from functools import cached_property
@@ -13,7 +12,7 @@ from eoc.core.errors import EocError
 from eoc.initialize.recording import Operation, Recording
 from eoc.probe.graph import OPAQUE, Node
 from eoc.probe.nested import map_tensors
-from eoc.probe.operations import CUSTOM, NORMS
+from eoc.probe.operations import CASTS, FOREIGN, NORMS
 from eoc.probe.paths import ancestors
 
 Function = Callable[[Tensor], Tensor]
@@ -21,8 +20,7 @@ Function = Callable[[Tensor], Tensor]
 _SAMPLE = torch.tensor([0.03, 0.3, 0.9, 1.7, 3.1, 7.3], dtype=torch.float64, device="cpu")
 _SAMPLE = torch.cat([_SAMPLE, -_SAMPLE])
 _OFFSET_BOOST, _MOST_VARIANCE = 12, 2.0
-_NOT_REPLAYED = NORMS | {OPAQUE, "setitem", "copy", "requires_grad", "grad"}
-_CASTS = frozenset({"to", "type", "type_as", "float", "double", "half", "bfloat16"})
+_NOT_REPLAYED = NORMS | {OPAQUE, "setitem", "copy", "requires_grad"}
 
 
 class Activation:
@@ -85,7 +83,7 @@ class Activation:
 
 
 @dataclass(frozen=True)
-class Stretch:
+class Formula:
     """The nodes that compute `end` from `start`, entry by entry."""
 
     start: Node
@@ -94,7 +92,7 @@ class Stretch:
     activation: Activation
 
 
-def find_stretches(recording: Recording) -> dict[Node, Stretch]:
+def find_formulas(recording: Recording) -> dict[Node, Formula]:
     """Each longest run of entrywise operations on one tensor, by the node that it ends in."""
     origin: dict[Node, Node] = {}
     verdicts: dict[Hashable, bool] = {}
@@ -110,7 +108,7 @@ def find_stretches(recording: Recording) -> dict[Node, Stretch]:
             if verdicts[key]:
                 origin[node] = start
 
-    stretches = {}
+    formulas = {}
     known: dict[Hashable, Activation | None] = {}
     for end, start in origin.items():
         users = recording.children[end]
@@ -125,8 +123,8 @@ def find_stretches(recording: Recording) -> dict[Node, Stretch]:
             known[key] = Activation(function) if finite else None
         activation = known[key]
         if activation is not None:
-            stretches[end] = Stretch(start, end, nodes, activation)
-    return stretches
+            formulas[end] = Formula(start, end, nodes, activation)
+    return formulas
 
 
 def _signature(node: Node, operation: Operation, places: dict[Node, int]) -> Hashable:
@@ -144,9 +142,7 @@ def _signature(node: Node, operation: Operation, places: dict[Node, int]) -> Has
         (operation.args, operation.kwargs),
         Node | Tensor,
     )
-    function = operation.function
-    owner = getattr(function, "__self__", function) if node.op == CUSTOM else node.op
-    return owner, repr(described)
+    return operation.function if node.op == FOREIGN else node.op, repr(described)
 
 
 def _is_uniform(tensor: Tensor) -> bool:
@@ -156,7 +152,7 @@ def _is_uniform(tensor: Tensor) -> bool:
 
 
 def _perform(node: Node, operation: Operation, value_of: Callable[[Node], Tensor]) -> Tensor:
-    if node.op in _CASTS:
+    if node.op in CASTS:
         return value_of(node.parents[0])
 
     def operand(item: Node | Tensor) -> Tensor:
@@ -173,11 +169,10 @@ def _is_entrywise(node: Node, operation: Operation) -> bool:
     """Whether each entry of the result depends on that entry alone, on a vector of any length."""
     whole, part = _SAMPLE.abs() + _SAMPLE / 2, slice(1, None, 2)
     try:
-        with warnings.catch_warnings(action="ignore"):
-            results = [_perform(node, operation, lambda _, x=x: x) for x in (whole, whole[part])]  # type: ignore[misc]
+        results = [_perform(node, operation, lambda _, x=x: x) for x in (whole, whole[part])]  # type: ignore[misc]
         return results[0].shape == whole.shape and torch.allclose(results[0][part], results[1])
-    except Exception:  # It needs axes, or arguments that are not entrywise.
-        return False
+    except RuntimeError, IndexError, TypeError, ValueError, AssertionError, AttributeError:
+        return False  # It needs axes, or arguments that are not entrywise.
 
 
 def _replay(start: Node, steps: list[tuple[Node, Operation]]) -> Function:

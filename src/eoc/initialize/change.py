@@ -1,4 +1,4 @@
-"""New values for a model: worked out in a sandbox, then written all at once or not at all."""
+"""New values for a model: worked out in a trial pass, then written all at once or not at all."""
 
 from collections.abc import Iterator
 from contextlib import contextmanager
@@ -8,7 +8,6 @@ from typing import Any
 
 import torch
 from torch import Tensor, nn
-from torch.nn.modules.batchnorm import _NormBase
 
 from eoc.core.errors import EocError
 from eoc.core.seeds import torch_generator
@@ -20,7 +19,10 @@ from eoc.initialize.slots import refresh_weights
 from eoc.initialize.structure import Structure
 from eoc.initialize.writer import Writer
 from eoc.probe.inputs import Inputs
-from eoc.probe.isolation import Sandbox, has_seen_data, isolated
+from eoc.probe.isolation import Sandbox, has_seen_data, isolated, unwrap
+from eoc.probe.ranks import Ranks
+
+_UNUSED = "it was not seen to act on these inputs"
 
 
 @dataclass
@@ -36,7 +38,7 @@ class Change:
 
     def __post_init__(self) -> None:
         tensors = _tensors(self.model)
-        self.old = {name: tensors[name].detach().to("cpu", copy=True) for name in self.new}
+        self.old = {name: _on_host(tensors[name]) for name in self.new}
 
     def apply(self) -> None:
         """Write the new values, and let go of them."""
@@ -75,78 +77,81 @@ class Change:
 
 
 def propose(model: nn.Module, inputs: Any, options: Options, seed: int) -> Change:
-    """Work out a start for `model`, which is left as it is."""
-    originals = _tensors(model)
-    with isolated(model, "batch", seed=seed, private=True) as sandbox:
-        batch = Inputs.viewed(inputs, sandbox).bounded(sandbox).copied(sandbox)
+    """Work out a start for `model`, which is left as it is. All ranks use the first one's batch."""
+    ranks, model = Ranks(model), unwrap(model)
+    with isolated(model, "batch", seed=seed, precise=False) as sandbox:
+        own = ranks.own(lambda: Inputs.viewed(inputs, sandbox).bounded(sandbox))
+        batch = ranks.first(own).copied(sandbox)
         if not any(tensor.any() for tensor in batch.data):
             raise EocError(
                 "The batch is all zeros, so it cannot set the weights' scale. Pass real data."
             )
-        buffers = _buffers(sandbox)
-        stale = _forget_statistics(sandbox)
-        frozen = {id(p) for p in sandbox.model.parameters() if not sandbox.is_trainable(p)}
-        structure = Structure(Recording(sandbox.model, batch), options.trust_skips, frozen)
-        plan = make_plan(structure, options)
-        writer = Writer(sandbox, batch, plan, Draws(torch_generator(seed, "weights")))
-        values: dict[int, Tensor] = {}
-        reasons: dict[int, str] = {}
-        for parameter in sandbox.model.parameters():
-            key = id(sandbox.original(parameter))
-            if id(parameter) in writer.written:
-                values[key] = parameter.detach()
-            elif id(parameter) in plan.kept:
-                reasons[key] = "it is part of an activation"
-            elif id(parameter) in writer.used:
-                reasons[key] = "there is no rule for the way it is used"
-        for (module, name), original in buffers.items():
-            if module in stale or (module, name) in writer.buffers:
-                values[id(original)] = stale.get(module, module._buffers)[name]
-
-    new = {name: values[id(tensor)] for name, tensor in originals.items() if id(tensor) in values}
-    if not all(value.isfinite().all() for value in new.values()):
+        try:
+            parts = _work_out(sandbox, batch, options, seed)
+        except EocError as error:
+            if not isinstance(error.__cause__, NotImplementedError):
+                raise
+            sandbox.rewind()
+            with torch.no_grad():  # An operation has no derivative here, and refuses to try.
+                parts = _work_out(sandbox, batch, options, seed)
+    change = Change(model, *parts)
+    if not all(ranks.gathered(lambda: all(value.isfinite().all() for value in change.new.values()))):
         raise EocError(
             "The signal holds NaN or infinity at a place that init_ cannot set, so no weights were "
             "changed. eoc.diagnose finds where that starts."
         )
+    return change
+
+
+def _work_out(sandbox: Sandbox, batch: Inputs, options: Options, seed: int) -> tuple[Any, ...]:
+    """The fields of a `Change`, after the model."""
+    model = sandbox.model
+    stale = sandbox.run(_forget_statistics, model)
+    recording = Recording(sandbox, batch)
+    structure = sandbox.run(Structure, recording, options.trust_skips)
+    plan = make_plan(structure, options)
+    writer = Writer(sandbox, batch, plan, Draws(torch_generator(seed, "weights")))
+    for module in sandbox.sharded:
+        module.reshard()
+    places = {module: f"{name}." * bool(name) for name, module in model.named_modules()}
+    written = writer.written | {places[module] + name for module, name in writer.buffers}
+    new = {name: _on_host(tensor) for name, tensor in _tensors(model).items() if name in written}
+    kept = {recording.names[key] for key in plan.kept}
+    used = structure.roles.by_name()
+
+    def reason(name: str, parameter: Tensor) -> str:
+        if not parameter.requires_grad:
+            return "it is frozen"
+        if name in kept:
+            return "it is part of an activation"
+        return "there is no rule for the way it is used" if name in used else _UNUSED
+
     parameters = dict(model.named_parameters())
-    skipped = {
-        name: _reason(parameter, reasons)
-        for name, parameter in parameters.items()
-        if name not in new
-    }
+    skipped = {name: reason(name, p) for name, p in parameters.items() if name not in new}
     notes = plan.notes + ["BatchNorm statistics from the old weights were reset."] * bool(stale)
     changed = [name for name in parameters if name in new]
-    return Change(model, new, changed, skipped, notes, plan.has_skips)
-
-
-def _reason(parameter: Tensor, reasons: dict[int, str]) -> str:
-    if not parameter.requires_grad:
-        return "it is frozen"
-    return reasons.get(id(parameter), "it was not seen to act on these inputs")
+    return new | stale, changed, skipped, notes, plan.has_skips
 
 
 def _tensors(model: nn.Module) -> dict[str, Tensor]:
-    return dict(chain(model.named_parameters(), model.named_buffers()))
+    """Of a sharded tensor, the part that this rank holds."""
+    named = chain(model.named_parameters(), model.named_buffers())
+    with torch.no_grad():
+        return {name: t.to_local() if hasattr(t, "to_local") else t for name, t in named}
 
 
-def _buffers(sandbox: Sandbox) -> dict[tuple[nn.Module, str], Tensor | None]:
-    """The user's buffers by place, since a parametrisation may replace a buffer as it is set."""
-    return {
-        (module, name): sandbox.original(buffer)
-        for module in sandbox.model.modules()
-        for name, buffer in module.named_buffers(recurse=False)
-    }
+def _on_host(tensor: Tensor) -> Tensor:
+    return tensor.detach().to("cpu", copy=True)
 
 
-def _forget_statistics(sandbox: Sandbox) -> dict[nn.Module, dict[str, Any]]:
+def _forget_statistics(model: nn.Module) -> dict[str, Tensor]:
     """A trainable BatchNorm in eval mode would go on dividing by the old weights' statistics."""
-    stale: dict[nn.Module, dict[str, Any]] = {}
-    for module in sandbox.model.modules():
-        if not isinstance(module, _NormBase) or module.training or not has_seen_data(module):
-            continue
-        if all(map(sandbox.is_trainable, module.parameters())):
+    fresh: dict[str, Tensor] = {}
+    module: Any
+    for prefix, module in model.named_modules():
+        is_stale = hasattr(module, "reset_running_stats") and not module.training
+        if is_stale and has_seen_data(module) and all(p.requires_grad for p in module.parameters()):
             module.reset_running_stats()
-            stale[module] = {name: value.clone() for name, value in module.named_buffers()}
+            fresh |= {name: _on_host(value) for name, value in module.named_buffers(prefix)}
             module.training = True
-    return stale
+    return fresh

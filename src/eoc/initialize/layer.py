@@ -11,7 +11,7 @@ from torch import Tensor, nn
 from eoc.initialize.goals import Goal
 from eoc.initialize.matrices import Draws
 from eoc.initialize.slots import Slot, slot_for
-from eoc.probe.graph import parameters_of
+from eoc.probe.graph import Tracer
 from eoc.probe.inputs import Inputs
 from eoc.probe.nested import map_tensors
 from eoc.probe.operations import Args, Kwargs, argument
@@ -40,7 +40,7 @@ class Layer:
     weights: str
     tied: bool
     draws: Draws
-    inputs: Inputs
+    tracer: Tracer
     is_open: Callable[[Tensor], bool]
     given_frame: Tensor | None
     frame: Tensor | None = None
@@ -54,10 +54,10 @@ class Layer:
 
     def slot(self, tensor: Any) -> Slot | None:
         """A way to set an argument, if it may be set. Taking it counts as setting it."""
-        sources = parameters_of(tensor)
+        sources = self.tracer.parameters_of(tensor)
         if not sources or not tensor.numel() or not all(map(self.is_open, sources)):
             return None
-        if id(tensor) not in self.slots and (slot := slot_for(tensor, self.module)):
+        if id(tensor) not in self.slots and (slot := slot_for(tensor, sources, self.module)):
             self.slots[id(tensor)] = slot
         return self.slots.get(id(tensor))
 
@@ -78,7 +78,7 @@ class Layer:
 
     def rescale(self, slot: Slot, output: Tensor, target: float) -> None:
         """Scale a weight to which `output` is proportional, so that its mean square is `target`."""
-        measured = mean_square(output, self.inputs)
+        measured = mean_square(output, self.tracer.inputs)
         # A dead input says nothing about the scale, so assume that it will be of unit size.
         slot.assign(slot.value * math.sqrt(target / (measured if 0 < measured < math.inf else 1)))
 

@@ -6,6 +6,8 @@ from typing import Any
 import torch
 from torch import Tensor
 
+from eoc.probe.precision import full_precision, working_dtype
+
 
 class Draws:
     """One seeded stream. It is drawn on the host, so that every device gets the same weights."""
@@ -14,8 +16,9 @@ class Draws:
         self._generator = generator
 
     def normal(self, shape: tuple[int, ...], like: Tensor) -> Tensor:
-        """Standard normal entries, of `like`'s type and on its device."""
-        drawn = torch.randn(shape, generator=self._generator, dtype=like.dtype, device="cpu")
+        """Standard normal entries, on `like`'s device and in its type, or float32 at least."""
+        dtype = working_dtype(like.dtype) if like.is_floating_point() else like.dtype
+        drawn = torch.randn(shape, generator=self._generator, dtype=dtype, device="cpu")
         return drawn.to(like.device)
 
     def orthogonal(self, rows: int, columns: int, like: Tensor, batch: int = 1) -> Tensor:
@@ -27,7 +30,8 @@ class Draws:
         """Orthonormal rows that span as much as they can of the columns of `frame`."""
         columns = self.normal((len(frame), rows), frame)
         columns[:, : frame.shape[1]] = frame[:, :rows]
-        return self.orthogonal(rows, rows, frame)[0] @ _orthonormalise(columns).T
+        with full_precision(frame.device):
+            return self.orthogonal(rows, rows, frame)[0] @ _orthonormalise(columns).T
 
 
 def _orthonormalise(columns: Tensor) -> Tensor:

@@ -5,10 +5,11 @@ from itertools import accumulate
 
 from eoc.initialize.activations import Activation
 from eoc.initialize.goals import Goal, Options, Plan
-from eoc.initialize.structure import DENSE, RESHAPES, SPATIAL, Structure, units
+from eoc.initialize.structure import RESHAPES, SPATIAL, Structure, units
 from eoc.probe.graph import Node
-from eoc.probe.operations import EMBEDDINGS, NORMS, RECURRENCES
+from eoc.probe.operations import DENSE, NORMS, RECURRENCES
 from eoc.probe.paths import ancestors
+from eoc.probe.roles import Role
 
 Goals = dict[Node, Goal]
 
@@ -42,12 +43,12 @@ def make_plan(structure: Structure, options: Options) -> Plan:
             earlier = uses.setdefault(id(node.parameters[0]), [node])
             if len(earlier) == 1 and earlier[0] is not node and earlier[0].op == node.op:
                 earlier.append(node)
-    dense = {id(p) for node in goals if node.op in DENSE for p in node.parameters}
+    dense = (p for node in goals if node.op in DENSE for p in node.parameters)
     return Plan(
         options,
         goals={key: [goals[node] for node in nodes] for key, nodes in uses.items()},
         kept={id(parameter) for node in structure.inside for parameter in node.parameters},
-        tied=any(nodes[0].op in EMBEDDINGS and key in dense for key, nodes in uses.items()),
+        tied=any(Role.EMBEDDING in structure.roles.uses(parameter) for parameter in dense),
         has_skips=bool(structure.residuals),
         notes=list(dict.fromkeys(notes)),
     )
@@ -64,26 +65,27 @@ def _serve_activation(
         ):
             goals[node].mean_square = 1 / goals[node].depth  # Its gates are then nearly constant.
         return []
-    stretch, terms = found
-    goal, activation = goals[node], stretch.activation
+    formula, terms = found
+    goal, activation = goals[node], formula.activation
     notes: list[str] = []
     if activation.offset and not structure.after[node]:
         return []  # A sigmoid that turns the model's output into a probability.
-    users = structure.layers_after(stretch.end, _PASSIVE)
+    users = structure.layers_after(formula.end, _PASSIVE)
+    biased = all(Role.BIAS in structure.roles.within(user) for user in users)
     if options.weights == "auto":
         # A bias cannot cancel the offset at a convolution's padded border.
-        cancellable = all(user.op in DENSE and _has_bias(user) for user in users)
+        cancellable = biased and all(user.op in DENSE for user in users)
         symmetric = activation.is_odd and (cancellable or not activation.offset)
         linearised = (goal.deep or activation.is_odd) and activation.can_mirror
         if linearised and not symmetric and structure.can_pair(node):
-            readers = structure.layers_after(stretch.end, SPATIAL | NORMS | {"cat"})
+            readers = structure.layers_after(formula.end, SPATIAL | NORMS | {"cat"})
             goal.mirrored = any(map(structure.can_pair, readers))
         variance = options.q_star or (activation.best_variance(goal.depth) if linearised else 1.0)
         for user in users:
             goals[user].offset = activation.offset
     else:
         variance, notes = _put_on_edge(
-            activation, goal, {user: goals[user] for user in users}, options
+            activation, goal, {user: goals[user] for user in users}, biased, options
         )
     if structure.activation_after(node, _PASSIVE):  # Otherwise a normalisation sets the scale.
         goal.mean_square = variance / terms
@@ -91,7 +93,7 @@ def _serve_activation(
 
 
 def _put_on_edge(
-    activation: Activation, feeder: Goal, users: Goals, options: Options
+    activation: Activation, feeder: Goal, users: Goals, biased: bool, options: Options
 ) -> tuple[float, list[str]]:
     """The paper's start. Returns q*, and notes on where the theory does not serve."""
     edge = activation.edge(options.q_star, None if options.q_star else feeder.depth)
@@ -104,7 +106,7 @@ def _put_on_edge(
             f"The variance fixed point at q* = {edge.q_star:.3g} is unstable, so the scale drifts "
             'from it with depth. weights="auto" does not rely on it.'
         )
-    if edge.bias_var > 0.001 * edge.q_star and not all(map(_has_bias, users)):
+    if edge.bias_var > 0.001 * edge.q_star and not biased:
         notes.append(
             f"The edge at q* = {edge.q_star:.3g} needs biases, so layers with no bias are off it. "
             "A smaller q_star brings them closer."
@@ -118,7 +120,7 @@ def _scale_branches(structure: Structure, goals: Goals) -> None:
     squashes = structure.stream_activations()
     for total, residual in structure.residuals.items():
         share, relative = 1 / count, not residual.projected
-        last = structure.stretches.get(residual.branch)
+        last = structure.formulas.get(residual.branch)
         if last is not None and (last.activation.offset or not last.activation.is_odd):
             share /= count  # Branches with a common mean add up in step.
         if total in squashes and not squashes[total].is_idempotent:
@@ -171,7 +173,3 @@ def _follow_pairs(structure: Structure, goals: Goals) -> None:
             or (node.op in ("view", "reshape", "flatten") and node.shape == given.shape)
         ):
             pairs[node] = pairs[given]
-
-
-def _has_bias(node: Node) -> bool:
-    return any(parameter.ndim == 1 for parameter in node.parameters)

@@ -5,11 +5,12 @@ from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Any
 
-from torch import Tensor, nn
+from torch import Tensor
 
 from eoc.core.errors import EocError
-from eoc.probe.graph import Node, Tracer, node_of
+from eoc.probe.graph import Node, Tracer
 from eoc.probe.inputs import Inputs
+from eoc.probe.isolation import Sandbox
 from eoc.probe.nested import map_tensors
 from eoc.probe.operations import Args, Kwargs
 
@@ -26,12 +27,12 @@ class Operation:
 class Recording(Tracer):
     """The graph of one pass, with each node's operation and the nodes that use it."""
 
-    def __init__(self, model: nn.Module, inputs: Inputs) -> None:
-        super().__init__()
+    def __init__(self, sandbox: Sandbox, inputs: Inputs) -> None:
+        super().__init__(sandbox, inputs)
         self.operations: dict[Node, Operation] = {}
         self.children: dict[Node, list[Node]] = defaultdict(list)
         self._performed: Operation | None = None
-        self.run(model, inputs)
+        self.run()
         if not self.outputs:
             raise EocError(
                 "No floating-point tensor in the model's output depends on its inputs, so there "
@@ -39,16 +40,22 @@ class Recording(Tracer):
             )
 
     def perform(self, op: str, function: Callable[..., Any], args: Args, kwargs: Kwargs) -> Any:
-        self._performed = Operation(function, *map_tensors(_node_or_constant, (args, kwargs)))
+        self._performed = Operation(function, *map_tensors(self._node_or_constant, (args, kwargs)))
         return function(*args, **kwargs)
 
-    def made(self, node: Node, tensor: Tensor) -> Tensor:
-        if self._performed is not None:
-            self.operations[node] = self._performed
+    def made(self, node: Node, tensor: Tensor) -> None:
+        if (performed := self._performed) is not None:
+
+            def kept(constant: Tensor) -> Tensor | None:
+                """FSDP frees a layer's weights after its call, so keep copies of the small ones."""
+                if not self.parameters_of(constant):
+                    return constant.detach()
+                return None if node.weighted else constant.detach().clone()
+
+            arguments = map_tensors(kept, (performed.args, performed.kwargs))
+            self.operations[node] = Operation(performed.function, *arguments)
         for parent in dict.fromkeys(node.parents):
             self.children[parent].append(node)
-        return tensor
 
-
-def _node_or_constant(tensor: Tensor) -> Node | Tensor:
-    return node_of(tensor) or tensor
+    def _node_or_constant(self, tensor: Tensor) -> Node | Tensor:
+        return self.node_of(tensor) or tensor

@@ -5,18 +5,17 @@ from typing import Any
 
 import torch
 from torch import Tensor, nn
-from torch.nn.utils import prune
 from torch.nn.utils.spectral_norm import SpectralNorm
 from torch.nn.utils.weight_norm import WeightNorm
 
-from eoc.probe.graph import parameters_of
+from eoc.probe.internals import weight_hooks
 
 _POWER_ITERATIONS = 15
 
 
 @dataclass
 class Slot:
-    """A weight as an operation receives it, in a sandbox whose parameters are private.
+    """A weight as an operation receives it.
 
     Attributes:
         value: the weight that the operation should now use.
@@ -28,7 +27,7 @@ class Slot:
 
     def assign(self, value: Tensor) -> None:
         """Set the parameters so that the weight is `value`, or as near as its form allows."""
-        self.value.copy_(value)
+        self.value.data.copy_(value)  # Below autograd, which may have saved it in a loop.
 
     def buffers(self) -> list[tuple[nn.Module, str]]:
         """Where else `assign` writes: some parametrisations keep part of the weight in buffers."""
@@ -42,7 +41,7 @@ class _Parametrised(Slot):
     def assign(self, value: Tensor) -> None:
         steps = self.steps
         if all(hasattr(step, "right_inverse") for step in steps):
-            steps.right_inverse(value.clone())
+            steps.right_inverse(value.to(self.value.dtype, copy=True))
         else:
             steps.original.copy_(value)
             steps.original.mul_((value.norm() / steps().norm()).nan_to_num(1, 1, 1))
@@ -52,7 +51,7 @@ class _Parametrised(Slot):
         steps.eval()
 
     def buffers(self) -> list[tuple[nn.Module, str]]:
-        return [(step, name) for step in self.steps.modules() for name in step._buffers]
+        return [(step, name) for step in self.steps.modules() for name, _ in step.named_buffers(recurse=False)]
 
 
 @dataclass
@@ -61,7 +60,7 @@ class _Hooked(Slot):
     name: str
 
     def assign(self, value: Tensor) -> None:
-        hook = _weight_hooks(self.module)[self.name]
+        hook = weight_hooks(self.module)[self.name]
         if isinstance(hook, WeightNorm):
             getattr(self.module, f"{self.name}_v").copy_(value)
             getattr(self.module, f"{self.name}_g").copy_(torch.norm_except_dim(value, 2, hook.dim))
@@ -83,13 +82,12 @@ class _Scaled(Slot):
     factor: Tensor
 
     def assign(self, value: Tensor) -> None:
-        self.value = value * (self.factor != 0)
+        self.value = (value * (self.factor != 0)).to(self.value.dtype)
         self.written[0].copy_(value / torch.where(self.factor != 0, self.factor, 1))
 
 
-def slot_for(weight: Tensor, module: nn.Module) -> Slot | None:
-    """How to set `weight`, which `module` is about to use. None if there is no known way."""
-    sources = parameters_of(weight)
+def slot_for(weight: Tensor, sources: tuple[Tensor, ...], module: nn.Module) -> Slot | None:
+    """How to set `weight`, which comes from `sources` for `module`. None if there is no way."""
     if len(sources) == 1 and _shares_memory(weight, sources[0]) and 0 not in weight.stride():
         return Slot(weight, sources)
     for owner in module.modules():
@@ -99,7 +97,7 @@ def slot_for(weight: Tensor, module: nn.Module) -> Slot | None:
             if invertible and any(source is own[0] for source in sources):
                 matches = getattr(owner, name).shape == weight.shape
                 return _Parametrised(weight, own, steps) if matches else None
-        for name in _weight_hooks(owner):
+        for name in weight_hooks(owner):
             if vars(owner).get(name) is weight:
                 return _Hooked(weight, sources, owner, name)
     if len(sources) == 1 and sources[0].shape == weight.shape:
@@ -109,21 +107,11 @@ def slot_for(weight: Tensor, module: nn.Module) -> Slot | None:
 
 def refresh_weights(module: nn.Module) -> None:
     """Recompute the weights that torch's older wrappers keep as plain attributes."""
-    for name, hook in _weight_hooks(module).items():
+    for name, hook in weight_hooks(module).items():
         if isinstance(hook, SpectralNorm):
             setattr(module, name, hook.compute_weight(module, do_power_iteration=False))
         else:
             hook(module, None)
-
-
-def _weight_hooks(module: nn.Module) -> dict[str, Any]:
-    hooks: dict[str, Any] = {}
-    for hook in module._forward_pre_hooks.values():
-        if isinstance(hook, WeightNorm | SpectralNorm):
-            hooks[hook.name] = hook
-        elif isinstance(hook, prune.BasePruningMethod):
-            hooks[hook._tensor_name] = hook
-    return hooks
 
 
 def _shares_memory(view: Tensor, parameter: Tensor) -> bool:

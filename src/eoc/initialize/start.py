@@ -12,7 +12,7 @@ from eoc.core.errors import require_choice, require_positive
 from eoc.core.result import Result, record
 from eoc.core.seeds import DEFAULT_SEED
 from eoc.depth import Diagnosis, diagnose
-from eoc.depth.verdict import LIMITS
+from eoc.depth.diagnosis import trouble
 from eoc.initialize.change import Change, propose
 from eoc.initialize.goals import Options
 from eoc.probe.isolation import require_module
@@ -72,7 +72,8 @@ def init_(
     anything fails, the model is left as it was. Frozen parameters are never touched.
 
     Args:
-        model: any module.
+        model: any module. If it is under FSDP2 or is a DDP wrapper, every rank must call, and the
+            first rank's batch sets the weights of all.
         inputs: a batch of real data, scaled as in training, in any form that `diagnose` takes.
         weights: "auto" picks the start for the depth and activation: orthogonal weights, with a
             small q*, mirrored units or centring biases. "gaussian" and "orthogonal" are the starts
@@ -98,18 +99,15 @@ def init_(
         other = propose(model, inputs, replace(options, trust_skips=False), seed)
         with other.tried():
             second = diagnose(model, inputs, seed=seed)
-        if _trouble(second) < _trouble(diagnosis):
+        if trouble(second) < trouble(diagnosis):
             change, diagnosis = other, second
     if diagnosis.verdict != "healthy":
-        diagnosis = replace(diagnosis, advice=_advice(change, diagnosis, weights))
+        advice = _advice(change, diagnosis, weights)
+        findings = [replace(f, fix=advice) if "eoc.init_" in f.fix else f for f in diagnosis.findings]
+        diagnosis = replace(diagnosis, advice=advice, findings=tuple(findings))
     result = Initialisation(change.changed, change.skipped, change.notes, diagnosis, change)
     change.apply()
     return result
-
-
-def _trouble(diagnosis: Diagnosis) -> tuple[bool, float]:
-    shares = (lean / LIMITS[verdict] for verdict, lean in diagnosis.leanings.items())
-    return diagnosis.verdict != "healthy", max(shares, default=0.0)
 
 
 def _advice(change: Change, diagnosis: Diagnosis, weights: str) -> str:

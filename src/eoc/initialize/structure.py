@@ -2,13 +2,13 @@
 
 from collections.abc import Iterator
 
-from eoc.initialize.activations import Activation, Stretch, find_stretches
+from eoc.initialize.activations import Activation, Formula, find_formulas
 from eoc.initialize.recording import Recording
 from eoc.initialize.residuals import find_residuals, path_depths
 from eoc.probe.graph import Node
-from eoc.probe.operations import CONVOLUTIONS, POOLS, argument
+from eoc.probe.operations import CONVOLUTIONS, DENSE, POOLS, argument
+from eoc.probe.roles import Roles
 
-DENSE = frozenset({"linear", "addmm", "matmul", "mm"})
 # These treat all units alike, and keep each in its place along the feature axis.
 SPATIAL = POOLS | {"interpolate", "pad"}
 RESHAPES = frozenset(
@@ -20,19 +20,20 @@ RESHAPES = frozenset(
 
 class Structure:
     """Attributes:
-    stretches: the activations, by the node that each ends in.
+    roles: what each parameter is for.
+    formulas: the activations, by the node that each ends in.
     inside: every node that an activation computes.
     before, after: how many weight layers lie up to each node, and beyond it.
     residuals: by the node of the sum. There are none unless skips are trusted.
     """
 
-    def __init__(self, recording: Recording, trust_skips: bool, frozen: set[int]) -> None:
-        self.recording, self._frozen = recording, frozen
-        self.stretches = find_stretches(recording)
-        self.inside = {node for stretch in self.stretches.values() for node in stretch.nodes}
-        self._starting: dict[Node, list[Stretch]] = {}
-        for stretch in self.stretches.values():
-            self._starting.setdefault(stretch.start, []).append(stretch)
+    def __init__(self, recording: Recording, trust_skips: bool) -> None:
+        self.recording, self.roles = recording, Roles(recording)
+        self.formulas = find_formulas(recording)
+        self.inside = {node for formula in self.formulas.values() for node in formula.nodes}
+        self._starting: dict[Node, list[Formula]] = {}
+        for formula in self.formulas.values():
+            self._starting.setdefault(formula.start, []).append(formula)
         self.before, self.after = path_depths(recording, min)
         self.residuals = find_residuals(recording, self.before)
         # Through a sigmoid after each sum, a skip carries little but the offset.
@@ -45,16 +46,16 @@ class Structure:
         """The activations between one residual sum and the next block, by the sum."""
         forks = {residual.fork for residual in self.residuals.values()}
         return {
-            total: stretch.activation
+            total: formula.activation
             for total in self.residuals
-            for stretch in self._starting.get(total, ())
-            if stretch.end in forks
+            for formula in self._starting.get(total, ())
+            if formula.end in forks
         }
 
-    def activation_after(self, node: Node, through: frozenset[str]) -> tuple[Stretch, int] | None:
+    def activation_after(self, node: Node, through: frozenset[str]) -> tuple[Formula, int] | None:
         """The activation that `node` feeds, and how many like terms are summed on the way."""
         found = self._onward(node, through)
-        return next(((step, terms) for step, terms in found if isinstance(step, Stretch)), None)
+        return next(((step, terms) for step, terms in found if isinstance(step, Formula)), None)
 
     def layers_after(self, node: Node, through: frozenset[str]) -> list[Node]:
         """The weight layers that `node` feeds."""
@@ -63,7 +64,7 @@ class Structure:
 
     def can_pair(self, node: Node) -> bool:
         """Whether a layer can make mirrored units, or read them."""
-        trainable = self._frozen.isdisjoint(map(id, node.parameters))
+        trainable = all(parameter.requires_grad for parameter in node.parameters)
         return trainable and (node.op in DENSE or node.op in CONVOLUTIONS)
 
     def is_depthwise(self, node: Node) -> bool:
@@ -74,15 +75,15 @@ class Structure:
         groups = argument(operation.args, operation.kwargs, 6, "groups", 1)
         return groups > 1 and groups == units(node) == units(node.parents[0], node.feature_axis)
 
-    def _onward(self, node: Node, through: frozenset[str]) -> Iterator[tuple[Node | Stretch, int]]:
-        """What `node` reaches through linear stretches, plain sums and the operations `through`."""
+    def _onward(self, node: Node, through: frozenset[str]) -> Iterator[tuple[Node | Formula, int]]:
+        """What `node` reaches through linear formulas, plain sums and the operations `through`."""
         pending, seen = [(node, 1)], {node}
         while pending:
             current, terms = pending.pop()
-            steps: list[Node | Stretch] = [*self._starting.get(current, ())]
+            steps: list[Node | Formula] = [*self._starting.get(current, ())]
             steps += [step for step in self.recording.children[current] if step not in self.inside]
             for step in steps:
-                if isinstance(step, Stretch):
+                if isinstance(step, Formula):
                     end, passes = step.end, step.activation.is_linear
                 else:
                     is_sum = step.op == "add" and step not in self.residuals

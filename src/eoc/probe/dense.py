@@ -1,18 +1,17 @@
 """The dense Jacobian of a model's output with respect to one sample's input."""
 
 from collections.abc import Iterator
-from contextlib import suppress
 from typing import Any
 
 import torch
-from torch import Tensor, nn
+from torch import Tensor
 
 from eoc.core.errors import EocError
 from eoc.core.progress import progress
-from eoc.probe.gradients import main_tensor, pulled_back
+from eoc.probe.hooks import Call, hooked
 from eoc.probe.inputs import Inputs
-from eoc.probe.isolation import blaming_model
-from eoc.probe.taps import Call, tapped
+from eoc.probe.isolation import Sandbox, blaming_model
+from eoc.probe.nested import main_tensor
 
 MOST_ENTRIES = 2**26
 
@@ -20,13 +19,13 @@ MOST_ENTRIES = 2**26
 _ELEMENTS_AT_ONCE = 2**20
 
 
-def sample_jacobians(model: nn.Module, inputs: Inputs, samples: int) -> Iterator[Tensor]:
+def sample_jacobians(sandbox: Sandbox, inputs: Inputs, samples: int) -> Iterator[Tensor]:
     """For each of the first `samples` samples, d output / d input as a matrix.
 
     Token ids have no derivative, so for them the first embedding's output is the input. Padded
     places are left out.
     """
-    graph = _Graph(model, inputs)
+    graph = _Graph(sandbox, inputs)
     size = graph.end.numel() * graph.start.numel() // inputs.samples**2
     if size > MOST_ENTRIES:
         raise EocError(
@@ -48,7 +47,7 @@ def sample_jacobians(model: nn.Module, inputs: Inputs, samples: int) -> Iterator
                 units = graph.end.new_zeros(max(map(len, picked)), graph.end.numel())
                 for places in picked:
                     units.scatter_(1, places[:, None], 1)
-                pulled = graph.pull_back(units)
+                pulled = graph.vjps(units)
                 for part, places, wanted in zip(parts, picked, own_columns, strict=True):
                     part.append(pulled[: len(places)].index_select(1, wanted))
                     advance(len(places))
@@ -58,7 +57,10 @@ def sample_jacobians(model: nn.Module, inputs: Inputs, samples: int) -> Iterator
 class _Graph:
     """One forward pass, from `start` to `end`, kept for many backward ones."""
 
-    def __init__(self, model: nn.Module, inputs: Inputs) -> None:
+    def __init__(self, sandbox: Sandbox, inputs: Inputs) -> None:
+        if sandbox.sharded:
+            raise EocError("A sharded model has no dense Jacobian here. Pass an unsharded part.")
+        sandbox.model.requires_grad_(False)
         starts: list[Tensor] = []
         sizes = [1]
 
@@ -74,13 +76,13 @@ class _Graph:
             return start_at(output) if isinstance(output, Tensor) and not starts else None
 
         fed = inputs.mapped(start_at)
-        with tapped(model, watch):
-            end = main_tensor(fed.feed(model))
+        with hooked(sandbox, watch):
+            end = main_tensor(fed.feed(sandbox))
         if end is None or not end.requires_grad:
             raise EocError("The model's output has no gradient with respect to its inputs.")
         self.start, self.end = starts[0], end
         self.at_once = max(1, _ELEMENTS_AT_ONCE // max(self.start.numel(), *sizes))
-        self._batches = True
+        self._sandbox, self._batches = sandbox, True
 
     def keeps_apart(self, rows: list[Tensor], columns: list[Tensor]) -> bool:
         """Whether no sample's output depends on another's input."""
@@ -92,24 +94,32 @@ class _Graph:
             pulls = self.end.new_zeros(2, self.end.numel())
             for sample, places in enumerate(rows):
                 pulls[sample >> bit & 1, places] = (places + 1).to(pulls).sin()
-            strangers = self.pull_back(pulls).gather(0, (~owners >> bit & 1)[None])[0]
+            strangers = self.vjps(pulls).gather(0, (~owners >> bit & 1)[None])[0]
             if strangers[owners >= 0].any():
                 return False
         return True
 
-    def pull_back(self, cotangents: Tensor) -> Tensor:
+    def vjps(self, cotangents: Tensor) -> Tensor:
         """Each row times the Jacobian."""
 
-        def one(cotangent: Tensor) -> Tensor:
-            shaped = cotangent.view(self.end.shape)
-            return pulled_back([self.end], [self.start], [shaped], keep_graph=True)[0].flatten()
+        def scalar(cotangent: Tensor) -> Tensor:
+            return (self.end * cotangent.view(self.end.shape)).sum()
 
-        if self._batches:
-            with suppress(Exception):  # Not every backward pass can be vectorised.
-                return torch.vmap(one)(cotangents)
-        self._batches = False
+        def batched(cotangent: Tensor) -> Tensor:
+            return torch.autograd.grad(scalar(cotangent), self.start, retain_graph=True)[0]
+
+        def alone(cotangent: Tensor) -> Any:
+            self.start.grad = None
+            scalar(cotangent).backward(retain_graph=True)  # All that a reentrant checkpoint allows.
+            return self.start.grad
+
         with blaming_model("The model's backward pass failed"):
-            return torch.stack([one(cotangent) for cotangent in cotangents])
+            if self._batches:
+                try:
+                    return self._sandbox.run(torch.vmap(batched), cotangents).flatten(1)
+                except RuntimeError:  # Not every backward pass can be vectorised.
+                    self._batches = False
+            return torch.stack([self._sandbox.run(alone, row).flatten() for row in cotangents])
 
 
 def _places(tensor: Tensor, inputs: Inputs, samples: int) -> list[Tensor]:

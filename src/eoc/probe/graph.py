@@ -1,5 +1,6 @@
 """The graph of operations that a batch flows through, learnt by running the model."""
 
+import weakref
 from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Any
@@ -7,34 +8,24 @@ from typing import Any
 import torch
 from torch import Tensor, nn
 
+from eoc.probe import operations as ops
+from eoc.probe.hooks import Call, hooked
 from eoc.probe.inputs import Inputs
-from eoc.probe.nested import tensors_in
-from eoc.probe.operations import (
-    ATTENTION,
-    CONVOLUTIONS,
-    CUSTOM,
-    EMBEDDINGS,
-    PRODUCTS,
-    RECURRENCES,
-    Args,
-    Kwargs,
-    intercepted,
-    unobserved,
-)
-from eoc.probe.taps import Call, tapped
-from eoc.probe.transforms import Origins, in_transform, unwrapped
+from eoc.probe.isolation import Sandbox
+from eoc.probe.nested import ByIdentity, storage_of, tensors_in
+from eoc.probe.operations import Args, Function, Interception, Kwargs, is_transformed
 
-INPUT = "input"
-OPAQUE = "opaque"
+type Edge = tuple[Any, int]
 
-_WEIGHTED = CONVOLUTIONS | PRODUCTS | RECURRENCES | {ATTENTION, CUSTOM, OPAQUE}
+INPUT, OPAQUE = "input", "opaque"
+
+_WEIGHTED = ops.CONVOLUTIONS | ops.PRODUCTS | ops.RECURRENCES | {ops.ATTENTION, ops.FOREIGN, OPAQUE}
 # These read only the shape or type of a tensor, or of every tensor but the first.
 _SHAPE_ONLY = frozenset(
     [f"{kind}_like" for kind in ("zeros", "ones", "empty", "full", "rand", "randn")]
     + [f"new_{kind}" for kind in ("zeros", "ones", "empty", "full", "tensor")]
 )
 _FIRST_ONLY = frozenset({"to", "type_as", "expand_as", "view_as", "reshape_as"})
-_DETACHING = frozenset({"detach", "detach_", "data"})
 
 
 @dataclass(eq=False, slots=True)
@@ -45,9 +36,10 @@ class Node:
         index: its place in the order of running.
         call: the innermost module call in which it was made.
         parameters: the parameters that the operation used, directly or through constants.
+        tensor: a weak reference, since a graph keeps no activation alive.
         weighted: whether the operation applies a weight matrix or kernel.
         is_source: whether it is the first floating tensor on its path, as an embedding is.
-        cuts: whether gradients stop here, by `detach` or `no_grad`.
+        cut: "detach" or "no_grad", if that stops gradients here.
         feature_axis: the axis along which the last weight layer laid out its units.
     """
 
@@ -56,57 +48,60 @@ class Node:
     parents: list[Node]
     call: Call | None
     shape: torch.Size
+    dtype: torch.dtype
     floating: bool
-    parameters: tuple[Tensor, ...] = ()
+    parameters: tuple[Tensor, ...]
+    tensor: Callable[[], Tensor | None]
     weighted: bool = False
     is_source: bool = False
-    cuts: bool = False
+    cut: str = ""
     feature_axis: int = -1
 
 
-def node_of(tensor: Any) -> Node | None:
-    """The node of a tensor in the running trace, or None for a constant."""
-    return getattr(tensor, "_eoc_node", None)
-
-
-def parameters_of(tensor: Any) -> tuple[Tensor, ...]:
-    """The parameters that a constant is, or was computed from."""
-    if isinstance(tensor, nn.Parameter):
-        return (tensor,)
-    return getattr(tensor, "_eoc_parameters", ())
-
-
 class Tracer:
-    """Runs a sandboxed model once and builds its graph. Subclasses act on the way."""
+    """Runs a model once and builds its graph. Subclasses act on the way.
 
-    def __init__(self) -> None:
+    Work that is out of its sight, as in a fused kernel or under `vmap`, is one opaque node.
+
+    Attributes:
+        outputs: the floating nodes among what the model returned.
+        names: the name of each parameter that was used, by identity.
+        functions: autograd's names of the `autograd.Function`s that the signal went through.
+    """
+
+    def __init__(self, sandbox: Sandbox, inputs: Inputs) -> None:
+        self.sandbox, self.inputs = sandbox, inputs
         self.nodes: list[Node] = []
-        self.call: Call | None = None
         self.outputs: list[Node] = []
-        self._origins = Origins()
+        self.names: dict[int, str] = {}
+        self.functions: set[str] = set()
+        self.call: Call | None = None
+        self.edges: dict[Edge, Node] = {}
+        self._tags: ByIdentity[Node | tuple[Tensor, ...]] = ByIdentity()
+        self._writers: weakref.WeakKeyDictionary[Any, Node] = weakref.WeakKeyDictionary()
 
-    def run(self, model: nn.Module, inputs: Inputs) -> Any:
+    def run(self) -> Any:
         """Trace one pass, on copies of the inputs; return the model's output."""
-        inputs = inputs.mapped(self._start)
-        with tapped(model, self._returned, self._entered), intercepted(self._operate):
-            output = inputs.feed(model)
-        found = (node_of(tensor) for tensor in tensors_in(output))
+        inputs = self.inputs.mapped(self.start)
+        for tensor in inputs.data:
+            self._add(INPUT, [], (), tensor)
+        with hooked(self.sandbox, self._returned, self._entered):
+            output = inputs.feed(self.sandbox, Interception(self._operate))
+        found = map(self.node_of, tensors_in(output))
         self.outputs = list(dict.fromkeys(node for node in found if node and node.floating))
+        self.edges.clear()  # They hold autograd's graph.
         return output
 
-    def perform(self, op: str, function: Callable[..., Any], args: Args, kwargs: Kwargs) -> Any:
-        """Perform an operation on the signal."""
+    def start(self, tensor: Tensor) -> Tensor:
+        """The copy of an input that the model is given."""
+        return tensor.clone()
+
+    def perform(self, op: str, function: Function, args: Args, kwargs: Kwargs) -> Any:
+        """Perform an operation on the signal, or a lookup in an embedding."""
         return function(*args, **kwargs)
 
-    def perform_on_constants(
-        self, op: str, function: Callable[..., Any], args: Args, kwargs: Kwargs
-    ) -> Any:
-        """Perform an operation that does not depend on the inputs."""
-        return function(*args, **kwargs)
-
-    def made(self, node: Node, tensor: Tensor) -> Tensor:
-        """Called with each new node. A source may be given another tensor."""
-        return tensor
+    def made(self, node: Node, tensor: Tensor) -> None:
+        """Called with each new node."""
 
     def entered(self, call: Call, args: Args, kwargs: Kwargs) -> None:
         """Called as a module is entered."""
@@ -114,109 +109,130 @@ class Tracer:
     def returned(self, call: Call, output: Any) -> None:
         """Called as a module returns."""
 
-    def is_signal(self, tensor: Tensor) -> bool:
-        """Whether a tensor made out of sight, as by a C++ extension, depends on the inputs."""
-        return False
+    def node_of(self, tensor: Any) -> Node | None:
+        """The node of a tensor, or None for a constant."""
+        tag = self._tag_of(tensor) if isinstance(tensor, Tensor) else None
+        return tag if isinstance(tag, Node) else None
 
-    def _start(self, tensor: Tensor) -> Tensor:
-        return self._add(INPUT, [], (), tensor.clone())
+    def parameters_of(self, tensor: Any) -> tuple[Tensor, ...]:
+        """The parameters that a constant is, or was computed from."""
+        tag = self._tag_of(tensor) if isinstance(tensor, Tensor) else ()
+        return tag if isinstance(tag, tuple) else ()
+
+    def behind(
+        self, tensor: Tensor, stop: Callable[[Node], Any]
+    ) -> tuple[dict[Edge, Node], tuple[Tensor, ...]]:
+        """By autograd's graph: the nearest nodes behind `tensor` to `stop` at, and weights met."""
+        nodes: dict[Edge, Node] = {}
+        parameters: list[Tensor] = []
+        pending, seen = [*tensor.grad_fn.next_functions], set()  # type: ignore[union-attr]
+        while pending:
+            if (edge := pending.pop())[0] is None or edge in seen:
+                continue
+            seen.add(edge)
+            leaf = getattr(edge[0], "variable", None)
+            node = self.edges.get(edge) or self.node_of(leaf)
+            if node and stop(node):
+                nodes[edge] = node
+            else:
+                parameters += self.parameters_of(leaf)
+                pending += edge[0].next_functions
+        return nodes, tuple(parameters)
 
     def _entered(self, call: Call, args: Args, kwargs: Kwargs) -> None:
+        self.entered(call, args, kwargs)
         self.call = call
-        with unobserved():
-            self.entered(call, args, kwargs)
 
     def _returned(self, call: Call, output: Any) -> None:
-        with unobserved():
-            for tensor in tensors_in(output):
-                self._find(tensor)
-            self.returned(call, output)
+        for tensor in tensors_in(output):  # What was made out of sight belongs to this call.
+            self._tag_of(tensor)
+        self.returned(call, output)
         self.call = call.parent
 
-    def _find(self, tensor: Tensor) -> Node | None:
-        node = node_of(tensor)
-        if node is None and (origins := self._origins.of(tensor)):
-            parents = [origin for origin in origins if isinstance(origin, Node)]
-            parameters = tuple(origin for origin in origins if not isinstance(origin, Node))
-            if parents:
-                return node_of(self._add(OPAQUE, parents, parameters, tensor))
-            vars(tensor)["_eoc_parameters"] = parameters
-        if node is None and self.is_signal(tensor):
-            node = node_of(self._add(OPAQUE, self.nodes[-1:], (), tensor))
-        return node
+    def _tag_of(self, tensor: Tensor) -> Node | tuple[Tensor, ...]:
+        if isinstance(tensor, nn.Parameter):
+            if id(tensor) not in self.names:  # FSDP puts a layer's weights in place only for a call.
+                self.names[id(tensor)] = ""
+                self.names |= {id(p): name for name, p in self.sandbox.model.named_parameters()}
+            return (tensor,)
+        tag = self._tags.get(tensor)
+        node = tag if isinstance(tag, Node) else None
+        storage = storage_of(tensor) if self._writers else None
+        writer = None if storage is None else self._writers.get(storage)
+        if writer and writer.index > (node.index if node else -1):  # Through another view.
+            self._add("setitem", [node, writer] if node else [writer], (), tensor)
+        elif node and node.cut == "no_grad" and tensor.grad_fn:
+            self._close_function(node, tensor)
+        elif tag is None and tensor.grad_fn:
+            nodes, parameters = self.behind(tensor, bool)
+            self._tags[tensor] = parameters
+            if nodes:
+                parents = sorted(set(nodes.values()), key=lambda parent: parent.index)
+                self._add(OPAQUE, parents, parameters, tensor)
+        return self._tags.get(tensor) or ()
 
-    def _operate(self, op: str, function: Callable[..., Any], args: Args, kwargs: Kwargs) -> Any:
-        if op in _SHAPE_ONLY:
+    def _close_function(self, end: Node, tensor: Tensor) -> None:
+        """The body of an `autograd.Function` runs under `no_grad`, and yet cuts no gradient."""
+        self.edges[tensor.grad_fn, tensor.output_nr] = end
+        self.functions.add(tensor.grad_fn.name())  # type: ignore[union-attr]
+        pending = [end]
+        while pending:
+            if (node := pending.pop()).cut == "no_grad":
+                node.cut = ""
+                pending += node.parents
+
+    def _operate(self, op: str, function: Function, args: Args, kwargs: Kwargs) -> Any:
+        operands = tensors_in(args[:1] if op in _FIRST_ONLY else (args, kwargs) if kwargs else args)
+        if function is torch.autograd.grad:  # In eval mode a model may drop the gradient's graph.
+            return function(*args, **kwargs | {"create_graph": True, "retain_graph": True})
+        if op in _SHAPE_ONLY or any(map(is_transformed, operands)):
             return function(*args, **kwargs)
-        operands = tensors_in(args[:1] if op in _FIRST_ONLY else args)
-        if kwargs:
-            operands += tensors_in(kwargs)
-        if in_transform():
-            return self._transformed(operands, function(*args, **kwargs))
-        parents: list[Node] = []
-        parameters: tuple[Tensor, ...] = ()
-        for operand in operands:
-            if type(operand) is nn.Parameter:
-                parameters += (operand,)
-            elif (node := self._find(operand)) is not None:
-                parents.append(node)
+        tags = list(map(self._tag_of, operands))
+        parents = [tag for tag in tags if isinstance(tag, Node)]
+        parameters = tuple({id(p): p for tag in tags if isinstance(tag, tuple) for p in tag}.values())
+        follows = parents or op in ops.EMBEDDINGS
+        result = self.perform(op, function, args, kwargs) if follows else function(*args, **kwargs)
+        written = args[0] if op.endswith("_") and args else kwargs.get("out")
+        for tensor in tensors_in(written if op == "setitem_" else result):
+            # Dropout in eval mode returns its operand: nothing happened.
+            unchanged = tensor is not written and any(tensor is operand for operand in operands)
+            if unchanged or is_transformed(tensor):
+                continue
+            if parents:
+                self._add(op.removesuffix("_"), parents, parameters, tensor, tensor is written)
             else:
-                parameters += parameters_of(operand)
-        if not parents:
-            result = self.perform_on_constants(op, function, args, kwargs)
-            for tensor in tensors_in(result) if parameters else ():
-                if tensor.is_floating_point() and not isinstance(tensor, nn.Parameter):
-                    vars(tensor)["_eoc_parameters"] = tuple({id(p): p for p in parameters}.values())
-            return result
-
-        result = self.perform(op, function, args, kwargs)
-        if isinstance(result, Tensor):
-            in_place = bool(args) and result is args[0]
-            if in_place and not (op.endswith("_") or kwargs.get("inplace") or op == CUSTOM):
-                return result  # Such as dropout in eval mode: nothing happened.
-            result = self._add(op.removesuffix("_"), parents, parameters, result)
-            if in_place:
-                self._mark_written(result)
-            return result
-        if op == "setitem":
-            self._mark_written(self._add(op, parents, parameters, args[0]))
-        for tensor in tensors_in(result):
-            self._add(op, parents, parameters, tensor)
+                self._tags[tensor] = parameters if tensor.is_floating_point() else ()
         return result
-
-    def _transformed(self, operands: list[Tensor], result: Any) -> Any:
-        origins: list[Node | Tensor] = []
-        for operand in map(unwrapped, operands):
-            node = node_of(operand)
-            origins += [node] if node else [*self._origins.of(operand), *parameters_of(operand)]
-        for tensor in tensors_in(result) if origins else ():
-            self._origins.note(unwrapped(tensor), origins)
-        return result
-
-    def _mark_written(self, view: Tensor) -> None:
-        """Writing to part of a tensor changes the whole."""
-        base, part = view._base, node_of(view)
-        if base is not None and part is not None and base.numel() > view.numel():
-            self._add("setitem", [node for node in (node_of(base), part) if node], (), base)
 
     def _add(
-        self, op: str, parents: list[Node], parameters: tuple[Tensor, ...], tensor: Tensor
-    ) -> Tensor:
+        self,
+        op: str,
+        parents: list[Node],
+        parameters: tuple[Tensor, ...],
+        tensor: Tensor,
+        in_place: bool = False,
+    ) -> None:
+        # A sparse input, like token ids, has its signal in what a layer makes of it.
         floating = tensor.is_floating_point() or tensor.is_complex()
         signals = [parent for parent in parents if parent.floating]
+        floating = floating and (tensor.layout is torch.strided or bool(signals))
         # Masks and indices computed from the signal steer it, but are not part of it.
         if not floating and (signals or (parents and tensor.dtype == torch.bool)):
-            return tensor
-        node = Node(len(self.nodes), op, signals, self.call, tensor.shape, floating, parameters)
+            return
+        about = tensor.shape, tensor.dtype, floating, parameters, weakref.ref(tensor)
+        node = Node(len(self.nodes), op, signals, self.call, *about)
+        node.is_source = floating and not signals
         if signals:
             node.feature_axis = signals[0].feature_axis
-            node.cuts = op in _DETACHING or not torch.is_grad_enabled()
-        else:
-            node.is_source = floating
-        if op in EMBEDDINGS or (op in _WEIGHTED and any(p.ndim > 1 for p in parameters)):
+            detaches = "detach" * (op in ("detach", "data"))
+            node.cut = detaches if torch.is_grad_enabled() or tensor.grad_fn else "no_grad"
+        if op in ops.EMBEDDINGS or (op in _WEIGHTED and any(p.ndim > 1 for p in parameters)):
             node.weighted = True
-            node.feature_axis = -1 - int(op[-2]) if op in CONVOLUTIONS else -1
+            node.feature_axis = -1 - int(op[-2]) if op in ops.CONVOLUTIONS else -1
         self.nodes.append(node)
-        tensor = self.made(node, tensor)
-        vars(tensor)["_eoc_node"] = node
-        return tensor
+        self._tags[tensor] = node
+        if in_place and (storage := storage_of(tensor)) is not None:
+            self._writers[storage] = node
+        if tensor.grad_fn:
+            self.edges.setdefault((tensor.grad_fn, tensor.output_nr), node)
+        self.made(node, tensor)

@@ -2,7 +2,8 @@
 
 import math
 from collections.abc import Callable, Mapping
-from dataclasses import dataclass
+from contextlib import AbstractContextManager, nullcontext
+from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
@@ -13,15 +14,15 @@ from torch.nn.utils.rnn import PackedSequence
 from eoc.core.arrays import in_native_order
 from eoc.core.errors import EocError
 from eoc.core.signatures import signature
-from eoc.probe.isolation import Sandbox, blaming_model, working_dtype
+from eoc.probe.hooks import Call, hooked
+from eoc.probe.isolation import Sandbox, blaming_model
 from eoc.probe.nested import map_tensors, tensors_in
-from eoc.probe.padding import Padding, is_mask
+from eoc.probe.padding import Padding, is_lengths, sort_out
+from eoc.probe.precision import working_dtype
 
 _FORMS = "Pass a tensor, a tuple of positional arguments, or a mapping of keyword arguments."
-_NOT_SIGNAL = ("labels", "position_ids", "token_type_ids", "cache_position")
-# Far more than a verdict needs. A token counts as the vector that it will become.
-_MOST_SAMPLES, _LEAST_SAMPLES, _MOST_VALUES, _TOKEN_SIZE = 4096, 64, 2**22, 256
-_LENGTHS = ("lengths", "lens", "length")
+# Far more than a verdict needs. The last is of all the modules' outputs together.
+_LEAST_SAMPLES, _MOST_SAMPLES, _MOST_ACTIVATIONS = 64, 4096, 2**26
 
 
 @dataclass(frozen=True)
@@ -31,7 +32,7 @@ class Inputs:
     Attributes:
         data: the tensors that carry the signal, so not masks, lengths or labels.
         paddings: what the masks say about the places of `data`.
-        samples: the batch size.
+        samples, axis: the batch size, and the axis along which the samples lie.
     """
 
     args: tuple[Any, ...]
@@ -39,6 +40,7 @@ class Inputs:
     data: list[Tensor]
     paddings: list[Padding]
     samples: int
+    axis: int = 0
 
     @classmethod
     def of(cls, inputs: Any, sandbox: Sandbox) -> Inputs:
@@ -49,29 +51,30 @@ class Inputs:
     def viewed(cls, inputs: Any, sandbox: Sandbox) -> Inputs:
         """Check what a user passed. It is still their memory: choose samples, then `copied`."""
         inputs = map_tensors(_view, map_tensors(from_numpy, inputs, np.ndarray))
-        args: tuple[Any, ...]
         if isinstance(inputs, Mapping):
-            args, kwargs = (), dict(inputs)
-        elif isinstance(inputs, Tensor | PackedSequence):
-            args, kwargs = (inputs,), {}
-        elif isinstance(inputs, tuple | list):
-            args, kwargs = tuple(inputs), {}
+            batch = cls((), dict(inputs), [], [], 1)
+        elif isinstance(inputs, tuple | list) and not isinstance(inputs, PackedSequence):
+            batch = cls(tuple(inputs), {}, [], [], 1)
+        elif tensors_in(inputs):
+            batch = cls((inputs,), {}, [], [], 1)
         else:
             raise EocError(f"The inputs cannot be {type(inputs).__name__}. {_FORMS}")
-
-        arguments = [*zip(_positional_names(sandbox.model, len(args)), args, strict=True)]
-        named = [
-            (name, tensor)
-            for name, value in (*arguments, *kwargs.items())
-            for tensor in tensors_in(value.data if isinstance(value, PackedSequence) else value)
-        ]
-        # A sparse tensor is structure, such as a graph's adjacency.
-        named = [(name, tensor) for name, tensor in named if tensor.layout == torch.strided]
+        named = [(name, t) for name, value in batch._named(sandbox) for t in _signal_in(value)]
         if not named:
-            raise EocError(f"The inputs hold no tensor, or only sparse ones. {_FORMS}")
-        data, paddings = _sort_out(named, sandbox.model)
+            raise EocError(f"The inputs hold no tensor. {_FORMS}")
+        # Beside dense tensors a sparse one is structure, such as a graph's adjacency.
+        dense = [(name, tensor) for name, tensor in named if tensor.layout is torch.strided]
+        data, paddings = sort_out(dense, sandbox.model) if dense else ([named[0][1]], [])
         _check(data, paddings)
-        return cls(args, kwargs, data, paddings, _count_samples(data[0], paddings, sandbox.model))
+        first = data[0]
+        is_one = first.ndim == 0 or (first.ndim == 1 and first.is_floating_point())
+        batch = replace(batch, data=data, paddings=paddings, samples=1 if is_one else len(first))
+        if paddings:
+            samples = len(paddings[0].real)
+            return replace(batch, samples=samples, axis=int(len(first) != samples))
+        if first.ndim > 1 + first.is_floating_point() and batch._is_time_first(sandbox):
+            return replace(batch, samples=first.shape[1], axis=1)
+        return batch
 
     @property
     def given(self) -> Any:
@@ -80,58 +83,56 @@ class Inputs:
 
     def copied(self, sandbox: Sandbox) -> Inputs:
         """Copies for the sandbox's device and precision, with zero for NaN at padded places."""
-        given = self.args, self.kwargs
-        staying = self._staying(sandbox)
-        new = {id(t): _copy_for(sandbox, t, id(t) in staying) for t in tensors_in(given)}
-        args, kwargs = map_tensors(lambda tensor: new[id(tensor)], given)
-        data = [new[id(tensor)] for tensor in self.data]
-        for tensor in data if self.paddings else ():
+        # Packing wants lengths on the host, and a caller may have placed and typed the batch.
+        staying = {
+            id(value.batch_sizes if isinstance(value, PackedSequence) else value)
+            for name, value in self._named(sandbox)
+            if isinstance(value, PackedSequence) or (torch.is_tensor(value) and is_lengths(name, value))
+        }
+        placed = self.data[0].device == sandbox.device
+        typed = sandbox.dtype in (torch.float16, torch.bfloat16) and self.data[0].dtype == sandbox.dtype
+
+        def copy(tensor: Tensor) -> Tensor:
+            floating = tensor.is_floating_point()
+            dtype = sandbox.dtype or working_dtype(tensor.dtype) if floating and not typed else None
+            stays = id(tensor) in staying or (placed and tensor.ndim <= 1 and not floating)
+            return tensor.to(tensor.device if stays else sandbox.device or tensor.device, dtype, copy=True)
+
+        batch = self._replaced(tensors_in((self.args, self.kwargs)), copy)
+        for tensor in batch.data if self.paddings else ():
             if tensor.is_floating_point():
                 tensor.nan_to_num_(0, 0, 0)
-        paddings = [Padding(padding.real.to(data[0].device)) for padding in self.paddings]
-        return Inputs(args, kwargs, data, paddings, self.samples)
-
-    def _staying(self, sandbox: Sandbox) -> set[int]:
-        """The ids of the tensors that keep their device: packing wants lengths on the host."""
-        if self.data[0].device == sandbox.device:  # The caller has placed the batch.
-            tensors = tensors_in((self.args, self.kwargs))
-            return {id(t) for t in tensors if t.ndim <= 1 and not t.is_floating_point()}
-        names = _positional_names(sandbox.model, len(self.args))
-        return {
-            id(value.batch_sizes if isinstance(value, PackedSequence) else value)
-            for name, value in (*zip(names, self.args, strict=True), *self.kwargs.items())
-            if isinstance(value, PackedSequence) or name.endswith(_LENGTHS)
-        }
+        paddings = [Padding(padding.real.to(batch.data[0].device)) for padding in self.paddings]
+        return replace(batch, paddings=paddings)
 
     def mapped(self, function: Callable[[Tensor], Tensor]) -> Inputs:
         """The same inputs, with `function` applied to each tensor of `data`."""
-        new = {id(tensor): function(tensor) for tensor in self.data}
-        args, kwargs = map_tensors(lambda t: new.get(id(t), t), (self.args, self.kwargs))
-        return Inputs(args, kwargs, list(new.values()), self.paddings, self.samples)
+        return self._replaced(self.data, function)
 
     def sliced(self, rows: slice) -> Inputs:
         """Some of the samples, if every tensor plainly has a row for each. Otherwise all."""
         tensors = tensors_in((self.args, self.kwargs))
         square = (self.samples, self.samples)  # It may relate places, as a causal mask does.
         if any(
-            t.shape[:1] != square[:1] or (t.shape == square and len(tensors) > 1) for t in tensors
+            t.shape[self.axis : self.axis + 1] != square[:1]
+            or (t.shape == square and len(tensors) > 1)
+            or t.layout is not torch.strided
+            for t in tensors
         ):
             return self
-        cut = {id(tensor): tensor[rows] for tensor in tensors}
-        args, kwargs = map_tensors(lambda t: cut[id(t)], (self.args, self.kwargs))
+        batch = self._replaced(tensors, lambda t: t[:, rows] if self.axis else t[rows])
         paddings = [Padding(padding.real[rows]) for padding in self.paddings]
-        data = [cut[id(tensor)] for tensor in self.data]
-        return Inputs(args, kwargs, data, paddings, len(data[0]))
+        return replace(batch, paddings=paddings, samples=len(range(self.samples)[rows]))
 
     def bounded(self, sandbox: Sandbox) -> Inputs:
-        """Evenly spaced samples of a whole data set, unless a BatchNorm needs every one."""
-        each = (
-            sum(t.numel() * (1 if t.is_floating_point() else _TOKEN_SIZE) for t in self.data)
-            / self.samples
-        )
-        most = min(_MOST_SAMPLES, max(_LEAST_SAMPLES, _MOST_VALUES / each))
-        if self.samples <= most or sandbox.mode != "eval":
-            return self
+        """Evenly spaced samples of a whole data set: as many as keep the activations small."""
+        most = _LEAST_SAMPLES  # A trial that only some ranks made would leave them waiting.
+        if self.samples > most and not sandbox.sharded:
+            trial = self.sliced(slice(8))
+            if trial is self or not (shapes := trial._trial(sandbox)):
+                return self
+            each = sum(shape.numel() for call, _, shape in shapes if call.is_leaf) / trial.samples
+            most = min(_MOST_SAMPLES, max(most, int(_MOST_ACTIVATIONS / max(each, 1))))
         return self.sliced(slice(None, None, math.ceil(self.samples / most)))
 
     def real_places(self, tensor: Tensor) -> Tensor | None:
@@ -139,13 +140,63 @@ class Inputs:
         masks = (padding.over(tensor) for padding in self.paddings)
         return next((mask for mask in masks if mask is not None), None)
 
-    def feed(self, model: Callable[..., Any]) -> Any:
-        """Call the model. Its failure becomes an `EocError`."""
+    def feed(self, sandbox: Sandbox, context: AbstractContextManager[Any] | None = None) -> Any:
+        """Call the model, within `context`. Its failure becomes an `EocError`."""
+
+        def call() -> Any:
+            with context or nullcontext():
+                return sandbox.model(*self.args, **self.kwargs)
+
         shapes = ", ".join(f"{tuple(t.shape)} {t.dtype}" for t in self.data).replace("torch.", "")
-        with blaming_model(
-            f"The model failed on inputs of shape {shapes}; check that it takes them"
-        ):
-            return model(*self.args, **self.kwargs)
+        doing = f"The model failed on inputs of shape {shapes}; check that it takes them"
+        with blaming_model(doing, sandbox):
+            return sandbox.run(call)
+
+    def _replaced(self, tensors: list[Tensor], function: Callable[[Tensor], Tensor]) -> Inputs:
+        new = {id(tensor): function(tensor) for tensor in tensors}
+        parts = map_tensors(lambda t: new.get(id(t), t), (self.args, self.kwargs, self.data))
+        return replace(self, args=parts[0], kwargs=parts[1], data=parts[2])
+
+    def _named(self, sandbox: Sandbox) -> list[tuple[str, Any]]:
+        names: list[str] = []
+        if len(self.args) > 1 and isinstance(sandbox.model, nn.Module):
+            parameters = signature(sandbox.model.forward).parameters.values()
+            names = [p.name for p in parameters if p.kind <= p.POSITIONAL_OR_KEYWORD]
+        return [*zip(names + [""] * len(self.args), self.args, strict=False), *self.kwargs.items()]
+
+    def _trial(self, sandbox: Sandbox) -> list[tuple[Call, torch.Size, torch.Size]]:
+        """Each module call, with the shapes that it takes and gives. Empty if the model fails."""
+        taken: dict[Call, torch.Size] = {}
+        shapes: list[tuple[Call, torch.Size, torch.Size]] = []
+
+        def shape(value: Any) -> torch.Size:
+            return next((tensor.shape for tensor in tensors_in(value)), torch.Size())
+
+        try:
+            with hooked(
+                sandbox,
+                lambda call, output: shapes.append((call, taken[call], shape(output))),
+                lambda call, *arguments: taken.update({call: shape(arguments)}),
+            ):
+                self.copied(sandbox).feed(sandbox)
+        except EocError:
+            return []
+        finally:
+            sandbox.rewind()
+        return shapes
+
+    def _is_time_first(self, sandbox: Sandbox) -> bool:
+        """Whether torch's sequence layers get axis 1 as their batch, and the output keeps it."""
+        modules = sandbox.model.modules() if isinstance(sandbox.model, nn.Module) else ()
+        layers = {module for module in modules if vars(module).get("batch_first") is False}
+        if layers and sandbox.time_first is None:
+            length, width = self.data[0].shape[:2]
+            steps = min(length, _LEAST_SAMPLES)
+            steps -= steps == width > 1  # Equal sizes would not tell the axes apart.
+            shapes = self.mapped(lambda t: t[:steps] if len(t) == length else t)._trial(sandbox)
+            taken = next((shape for call, shape, _ in shapes if call.module in layers), ())
+            sandbox.time_first = taken[1:2] == (width,) and width in shapes[-1][2][:2]
+        return bool(sandbox.time_first)
 
 
 def from_numpy(array: np.ndarray) -> Tensor:
@@ -165,48 +216,12 @@ def _view(tensor: Tensor) -> Tensor:
     return tensor.detach()
 
 
-def _copy_for(sandbox: Sandbox, tensor: Tensor, stays: bool) -> Tensor:
-    dtype = tensor.dtype
-    if tensor.is_floating_point():
-        dtype = sandbox.dtype or working_dtype(dtype)
-    device = tensor.device if stays else sandbox.device or tensor.device
-    return tensor.to(device, dtype, copy=True)
-
-
-def _positional_names(model: Any, count: int) -> list[str]:
-    names: list[str] = []
-    if count > 1 and isinstance(model, nn.Module):
-        parameters = signature(model.forward).parameters.values()
-        names = [p.name for p in parameters if p.kind <= p.POSITIONAL_OR_KEYWORD]
-    return (names + [""] * count)[:count]
-
-
-def _sort_out(named: list[tuple[str, Tensor]], model: Any) -> tuple[list[Tensor], list[Padding]]:
-    """Split the tensors into the signal and what describes its padding."""
-    masks = [(n, t) for i, (n, t) in enumerate(named) if (i or "mask" in n) and is_mask(n, t)]
-    lengths = [t for n, t in named if n.endswith(_LENGTHS) and t.ndim == 1]
-    aside = {id(t) for _, t in masks} | {id(t) for t in lengths}
-    signal = {id(t): t for n, t in named if id(t) not in aside and n not in _NOT_SIGNAL}
-    data = list(signal.values()) or [named[0][1]]
-
-    found = [Padding.from_mask(name, mask, data) for name, mask in masks if mask.numel()]
-    first = data[0]
-    if first.ndim >= 2:
-        for vector in lengths:
-            places = first.shape[1 if first.shape[0] == len(vector) else 0]
-            found.append(Padding.from_lengths(vector, places))
-    if not masks and not lengths and first.ndim == 2 and not first.is_floating_point():
-        found.append(_padding_of_ids(first, model))
-    return data, [padding for padding in found if padding is not None]
-
-
-def _padding_of_ids(ids: Tensor, model: Any) -> Padding | None:
-    modules = model.modules() if isinstance(model, nn.Module) else ()
-    pad = next((m.padding_idx for m in modules if isinstance(m, nn.Embedding)), None)
-    if pad is None:
-        return None
-    real = ids != pad
-    return Padding(real) if real.any() and not real.all() else None
+def _signal_in(value: Any) -> list[Tensor]:
+    """Of a batch that is an object, as graphs are, the features and not the indices."""
+    tensors = tensors_in(value)
+    is_object = hasattr(value, "to") and not isinstance(value, Tensor | Mapping)
+    features = [tensor for tensor in tensors if tensor.is_floating_point()] if is_object else []
+    return tensors[:1] if isinstance(value, PackedSequence) else features or tensors
 
 
 def _check(data: list[Tensor], paddings: list[Padding]) -> None:
@@ -214,8 +229,9 @@ def _check(data: list[Tensor], paddings: list[Padding]) -> None:
         shape = tuple(data[0].shape)
         raise EocError(f"The batch is empty (shape {shape}). Pass at least one sample.")
     for tensor in data:
-        # A finite sum settles it, and takes no memory.
-        if not tensor.is_floating_point() or not tensor.numel() or math.isfinite(tensor.sum()):
+        if not tensor.is_floating_point() or tensor.layout is not torch.strided:
+            continue
+        if math.isfinite(tensor.sum()):  # That settles it, and takes no memory.
             continue
         bad = ~tensor.isfinite()
         for padding in paddings:
@@ -228,27 +244,3 @@ def _check(data: list[Tensor], paddings: list[Padding]) -> None:
                 f"The inputs hold {kind} values ({int(bad.sum()):,} of {bad.numel():,} are not "
                 "finite). Clean the batch, or take another."
             )
-
-
-def _count_samples(first: Tensor, paddings: list[Padding], model: Any) -> int:
-    if paddings:
-        return len(paddings[0].real)
-    if first.ndim == 0 or (first.ndim == 1 and first.is_floating_point()):
-        return 1
-    return first.shape[1 if first.ndim == 3 and _takes_time_first(model) else 0]
-
-
-def _takes_time_first(model: Any) -> bool:
-    """Whether the model is itself one of torch's sequence layers in their default layout."""
-    sequence_layers = (
-        nn.RNNBase,
-        nn.MultiheadAttention,
-        nn.Transformer,
-        nn.TransformerEncoder,
-        nn.TransformerEncoderLayer,
-        nn.TransformerDecoder,
-        nn.TransformerDecoderLayer,
-    )
-    if not isinstance(model, sequence_layers):
-        return False
-    return not any(getattr(module, "batch_first", False) for module in model.modules())

@@ -1,41 +1,36 @@
-"""Run a user's model and leave no trace on it.
-
-For the length of a measurement each module gets stand-ins for its parameters, buffers, hooks and
-other attributes, and afterwards its own `__dict__` back. Unlike a deep copy, this costs no memory
-for large weights, and it holds for closures and hooks that refer to the module itself.
-"""
+"""Run a user's model, with its own weights, and leave no trace on it or on any other thread."""
 
 import threading
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Iterator
 from contextlib import ExitStack, contextmanager
+from functools import cache
+from itertools import chain
 from typing import Any, Literal
 
 import torch
-from torch import Tensor, nn
-from torch.nn.modules.batchnorm import _NormBase
+from torch import nn
 from torch.nn.modules.module import register_module_forward_pre_hook
 
 from eoc.core.errors import EocError
 from eoc.core.seeds import DEFAULT_SEED, derive_seed
-from eoc.probe.switches import measuring_switches, seeded_globals
+from eoc.probe.internals import DispatchMode, eager, uncompiled
+from eoc.probe.nested import tensors_in
+from eoc.probe.precision import widened, working_dtype
+from eoc.probe.randomness import Randomness, seeded_python
+from eoc.probe.ranks import sharded_modules
+from eoc.probe.snapshot import Snapshot
 
-Mode = Literal["eval", "batch"]
+type Mode = Literal["own", "batch", "eval"]
 
-_MODULE_INTERNALS = frozenset(vars(nn.Module()))
-# Small parameters are copied, since some layers write to theirs while they run.
-_MOST_COPIED_ELEMENTS = 2**18
+_BATCH_NORMS = (nn.BatchNorm1d, nn.BatchNorm2d, nn.BatchNorm3d, nn.SyncBatchNorm)
 
 
 def unwrap(model: Any) -> Any:
     """The module inside `torch.compile`, `DataParallel` and `DistributedDataParallel`."""
-    while isinstance(model, nn.Module):
-        if isinstance(model, nn.DataParallel | nn.parallel.DistributedDataParallel):
-            model = model.module
-        elif "_orig_mod" in model._modules:
-            model = model._modules["_orig_mod"]
-        else:
-            break
-    return model
+    if isinstance(model, nn.DataParallel | nn.parallel.DistributedDataParallel):
+        return unwrap(model.module)
+    inner = uncompiled(model) if isinstance(model, nn.Module) else model
+    return model if inner is model else unwrap(inner)
 
 
 def require_module(model: Any) -> nn.Module:
@@ -47,137 +42,143 @@ def require_module(model: Any) -> nn.Module:
     return unwrap(model)
 
 
-class Sandbox:
-    """A model as a measurement sees it. Get one from `isolated`.
+def has_seen_data(module: nn.Module) -> bool:
+    """Whether running statistics have left their start. Old checkpoints count no batches."""
+    mean, variance = (getattr(module, name, None) for name in ("running_mean", "running_var"))
+    return mean is not None and variance is not None and bool(mean.any() or (variance != 1).any())
+
+
+class Sandbox(DispatchMode):
+    """A model during a measurement. Get one from `isolated`, and call the model through `run`.
 
     Attributes:
-        model: what to call. Its parameters are detached, so autograd never reaches the real ones.
-        device: where the model's first tensor is, or None if it has none.
-        dtype: the floating type of its tensors, at least float32, or None if it has none.
+        device, dtype: of the model's first tensor and its first floating one, or None.
+        mode: to record in a result: "train", "eval" or "batch statistics".
+        place: the name of the running module, while hooks follow the calls.
+        time_first: whether the model takes its samples along axis 1; None until that is known.
     """
 
-    def __init__(self, mode: Mode, dtype: torch.dtype | None, private: bool) -> None:
-        self.model: Any = None
+    def __init__(self, model: Any, mode: Mode, precise: bool, seed: int) -> None:
+        super().__init__()
+        self.model, self._mode, self._precise = model, mode, precise
         self.device: torch.device | None = None
-        self.dtype = dtype
-        self.devices: set[torch.device] = set()
-        self._mode, self._forced_dtype, self._private = mode, dtype, private
-        self._saved: dict[nn.Module, dict[str, Any]] = {}
-        self._stand_ins: dict[int, Tensor] = {}
-        self._originals: dict[int, Tensor] = {}
-        self._uses_batch_statistics = False
+        self.dtype: torch.dtype | None = None
+        self.mode, self.place = "eval", ""
+        self.time_first: bool | None = None
+        self.snapshot, self.randomness = Snapshot(), Randomness(seed)
+        self.sharded = sharded_modules(model)
+        self._adopted: set[nn.Module] = set()
+        self._twins: dict[torch.Tensor, torch.Tensor] = {}
+        self._widens = False
 
-    @property
-    def mode(self) -> str:
-        """The mode to record in a result: "eval" or "batch statistics"."""
-        return "batch statistics" if self._uses_batch_statistics else "eval"
+    def adopt(self, model: nn.Module) -> None:
+        """Take a snapshot of `model`, and put its modules in the sandbox's mode."""
+        if model in self._adopted:
+            return
+        for tensor in chain(model.parameters(), model.buffers()):
+            self._note(tensor)
+        self.snapshot.add(model)
+        for module in model.modules():
+            if module not in self._adopted:
+                self._adopted.add(module)
+                self._prepare(module)
 
-    def original(self, tensor: Tensor) -> Tensor | None:
-        """The user's parameter or buffer that `tensor` stands in for, if any."""
-        return self._originals.get(id(tensor))
+    def run(self, function: Callable[..., Any], *args: Any) -> Any:
+        """Call the model, or anything else that may write to it or draw random numbers."""
+        self.randomness.draws.clear()
+        self.place = ""
+        try:
+            with ExitStack() as stack:
+                if not isinstance(self.model, nn.Module):
+                    stack.enter_context(self._adopting_what_is_called())
+                stack.enter_context(eager())
+                stack.enter_context(self)
+                return (widened(function, torch.float32) if self._widens else function)(*args)
+        except BaseException:
+            for root in self.sharded[:1]:
+                root.reset_iter_state()
+            raise
 
-    def is_trainable(self, tensor: Tensor) -> bool:
-        """Whether `tensor` stands in for a parameter that is not frozen."""
-        original = self.original(tensor)
-        return original is not None and original.requires_grad
+    def rewind(self) -> None:
+        """Undo what the passes so far have changed in the model, such as a cache."""
+        for module in self.sharded:
+            module.reshard()
+        self.snapshot.restore()
+        for module in self._adopted:
+            self._prepare(module)
 
-    def adopt(self, module: nn.Module) -> nn.Module:
-        """Give `module` and its descendants their stand-ins; return the module to call."""
-        if module in self._saved:
-            return module
-        state = vars(module)
-        batch_statistics = self._mode == "batch" and _wants_batch_statistics(module)
-        renormalises = state.get("max_norm") is not None
-        self._saved[module] = dict(state)
-        for name in state.keys() - _MODULE_INTERNALS:
-            state[name] = self._attribute(state[name])
-        if "_original_forward" in state:  # Accelerate has wrapped it in an autocast of its own.
-            state["forward"] = state["_original_forward"]
-        for name in ("_forward_hooks", "_forward_pre_hooks"):
-            state[name] = state[name].copy()
-        state.update(_backward_hooks={}, _backward_pre_hooks={}, training=batch_statistics)
-        always_copy = renormalises or self._private
-        state["_parameters"] = {
-            name: self._stand_in(value, always_copy) for name, value in state["_parameters"].items()
-        }
-        state["_buffers"] = {
-            name: self._stand_in(value) for name, value in state["_buffers"].items()
-        }
-        state["_modules"] = {
-            name: child if child is None else self.adopt(unwrap(child))
-            for name, child in state["_modules"].items()
-        }
-        if batch_statistics:
-            self._uses_batch_statistics = True
-            if isinstance(module, nn.SyncBatchNorm):  # In train mode it would wait for other ranks.
-                state["training"] = False
-                state["_buffers"].update(running_mean=None, running_var=None)
-        if isinstance(module, nn.RNNBase):  # cuDNN differentiates only in train mode.
-            state.update(training=True, dropout=0.0)
-        return module
+    def __torch_dispatch__(self, op: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
+        kwargs = kwargs or {}
+        writes, draws = _effects(op)
+        if writes:
+            for tensor in tensors_in(kwargs or args[:1] if writes == "out" else args[:1]):
+                self.snapshot.before_write(tensor)
+        if not draws:
+            return op(*args, **kwargs)
+        with self:  # In inference mode, dropout and the like arrive whole.
+            result = op.decompose(*args, **kwargs)
+        if result is NotImplemented:
+            return self.randomness.perform(self.place, op, args, kwargs)
+        return result
 
-    def restore(self) -> None:
-        """Give every module its own attributes back."""
-        for module, saved in self._saved.items():
-            object.__setattr__(module, "__dict__", saved)
-
-    def _attribute(self, value: Any) -> Any:
-        if type(value) in (list, dict, set):
-            return value.copy()
-        return self._stand_in(value) if isinstance(value, Tensor) else value
-
-    def _stand_in(self, tensor: Tensor | None, always_copy: bool = False) -> Tensor | None:
-        if tensor is None:
-            return None
-        if id(tensor) in self._stand_ins:
-            return self._stand_ins[id(tensor)]
-        is_parameter = isinstance(tensor, nn.Parameter)
-        dtype = self._note(tensor)
-        shared = is_parameter and tensor.numel() > _MOST_COPIED_ELEMENTS and not always_copy
-        stand_in = tensor.detach()
-        if dtype != tensor.dtype:
-            stand_in = stand_in.to(dtype)
-        elif not shared or tensor.is_inference():
-            stand_in = stand_in.clone()
-        if is_parameter:
-            stand_in = nn.Parameter(stand_in, requires_grad=False)
-        self._stand_ins[id(tensor)] = stand_in
-        self._originals[id(stand_in)] = tensor
-        return stand_in
-
-    def _note(self, tensor: Tensor) -> torch.dtype:
-        """Record the tensor's place and precision; return the type that it will run in."""
+    def _note(self, tensor: torch.Tensor) -> None:
         if nn.parameter.is_lazy(tensor):
             raise EocError("The model has lazy parameters with no shape yet. Run it once first.")
         if tensor.is_meta:
             raise EocError("The model is on the meta device and has no values. Load weights first.")
-        self.devices.add(tensor.device)
-        if self.device is None and tensor.ndim > 0:
-            self.device = tensor.device
-        if not tensor.is_floating_point():
-            return tensor.dtype
-        dtype = self._forced_dtype or working_dtype(tensor.dtype)
-        if self.dtype is None and tensor.ndim > 0:
-            self.dtype = dtype
-        return dtype
+        if tensor.is_inference():  # Autograd refuses it, so a copy stands in.
+            twin = tensor.detach().clone()
+            is_weight = isinstance(tensor, nn.Parameter)
+            self._twins[tensor] = nn.Parameter(twin, tensor.requires_grad) if is_weight else twin
+        if tensor.ndim:
+            self.device = self.device or tensor.device
+        if tensor.ndim and tensor.is_floating_point():
+            dtype = working_dtype(tensor.dtype) if self._precise else tensor.dtype
+            self.dtype, self._widens = self.dtype or dtype, self._widens or dtype != tensor.dtype
+
+    def _prepare(self, module: nn.Module) -> None:
+        for name, tensor in _own_tensors(module) if self._twins else ():
+            setattr(module, name, self._twins.get(tensor, tensor))
+        # Not `train()`, which a model may override to merge weights, and an exported one refuses.
+        state = vars(module)
+        training = module.training and self._mode == "own"
+        if self._mode != "eval" and _wants_batch_statistics(module):
+            self.mode, training = "batch statistics", True
+            if isinstance(module, nn.SyncBatchNorm):  # In train mode it would wait for other ranks.
+                training, module.running_mean, module.running_var = False, None, None
+        elif training and self.mode == "eval":
+            self.mode = "train"
+        elif isinstance(module, nn.RNNBase) and not training:
+            training, state["dropout"] = True, 0.0  # cuDNN differentiates only in train mode.
+        state["training"] = training
+        if self._precise and "_original_forward" in state:  # Accelerate's, without its autocast.
+            state["forward"] = state["_original_forward"]
+
+    def _adopting_what_is_called(self) -> Any:
+        thread = threading.get_ident()
+        return register_module_forward_pre_hook(
+            lambda module, _: self.adopt(module) if threading.get_ident() == thread else None
+        )
 
 
-def working_dtype(dtype: torch.dtype) -> torch.dtype:
-    """The floating type that we compute in: float64 stays, and all else is float32."""
-    return torch.float64 if dtype == torch.float64 else torch.float32
+@cache
+def _effects(op: Any) -> tuple[str, bool]:
+    """Which argument an operation writes to, if any, and whether it draws random numbers."""
+    tags = getattr(op, "tags", ())
+    in_place = op.__name__.partition(".")[0].endswith("_")
+    writes = "out" if torch.Tag.out in tags else "first" * in_place
+    return writes, torch.Tag.nondeterministic_seeded in tags
 
 
-def has_seen_data(norm: _NormBase) -> bool:
-    """Whether running statistics have left their start. Old checkpoints count no batches."""
-    mean, variance = norm.running_mean, norm.running_var
-    return mean is not None and variance is not None and bool(mean.any() or (variance != 1).any())
+def _own_tensors(module: nn.Module) -> list[tuple[str, torch.Tensor]]:
+    return [*module.named_parameters(recurse=False), *module.named_buffers(recurse=False)]
 
 
 def _wants_batch_statistics(module: nn.Module) -> bool:
-    if not isinstance(module, _NormBase) or isinstance(module, nn.modules.lazy.LazyModuleMixin):
+    if "track_running_stats" not in vars(module):
         return False
-    if module.running_mean is None:
-        return isinstance(module, nn.modules.batchnorm._BatchNorm)
+    if getattr(module, "running_mean", None) is None:
+        return isinstance(module, _BATCH_NORMS)
     return module.training or not has_seen_data(module)
 
 
@@ -187,65 +188,45 @@ def isolated(
     mode: Mode = "eval",
     *,
     seed: int = DEFAULT_SEED,
-    dtype: torch.dtype | None = None,
-    devices: Iterable[torch.device] = (),
-    private: bool = False,
+    precise: bool = True,
 ) -> Iterator[Sandbox]:
-    """A context in which `sandbox.model` can be run and differentiated with respect to its inputs.
-
-    On leaving, also by an exception, the model, torch's switches and the random state are as they
-    were. Inside, autograd is on, and autocast, TF32, compilation and dropout are off.
+    """A context with autograd on and `torch.compile` off, after which the model is as it was.
 
     Args:
-        model: a module, or any callable. Modules that a plain function calls are isolated as it
-            first reaches them, so `sandbox.dtype` and `sandbox.device` may be None until then.
-        mode: "eval" puts every module in eval mode. "batch" does too, except that a BatchNorm in
-            train mode, or one that has seen no data, uses the batch's statistics.
-        seed: for models that draw random numbers even so.
-        dtype: run in this floating type. By default half precision is raised to float32.
-        devices: where the inputs are, if the model has no tensors to tell.
-        private: copy large parameters too, so that the caller may write to them.
+        model: a module, or any callable. The modules that a function calls are adopted as it first
+            reaches them, so `sandbox.dtype` and `sandbox.device` may be None until then.
+        mode: "own" leaves each module in its mode, and "eval" puts all in eval mode. "batch" does
+            too, but for a BatchNorm in train mode. Except under "eval", a BatchNorm that has seen
+            no data uses the batch's statistics, since that is how it will train.
+        seed: for dropout, and whatever else the model draws.
+        precise: turn autocast off, and raise half precision to float32 one operation at a time.
     """
-    global_seed = derive_seed(seed, "model")
-    sandbox = Sandbox(mode, dtype, private)
-    model = unwrap(model)
+    seed = derive_seed(seed, "model")
+    sandbox = Sandbox(unwrap(model), mode, precise, seed)
     with ExitStack() as stack:
-        stack.callback(sandbox.restore)
-        with torch.inference_mode(False):
-            if isinstance(model, nn.Module):
-                sandbox.model = sandbox.adopt(model)
-            else:
-                sandbox.model = model
-                stack.enter_context(_adopting_on_call(sandbox, model))
-        places = sandbox.devices.union(devices)
-        stack.enter_context(measuring_switches(places))
-        stack.enter_context(seeded_globals(global_seed, places))
+        stack.enter_context(torch.inference_mode(False))
+        stack.enter_context(torch.enable_grad())
+        for kind in ("cpu", "cuda", "mps", "xpu"):
+            if torch.is_autocast_enabled(kind):  # Casts that we cached would outlive us.
+                stack.enter_context(torch.autocast(kind, enabled=not precise, cache_enabled=False))
+        stack.enter_context(seeded_python(seed))
+        stack.callback(sandbox.snapshot.restore)
+        for module in sandbox.sharded:
+            module.reshard()
+            stack.callback(module.reshard)
+        owner = getattr(sandbox.model, "__self__", sandbox.model)
+        if isinstance(owner, nn.Module):
+            sandbox.adopt(owner)
         yield sandbox
 
 
 @contextmanager
-def _adopting_on_call(sandbox: Sandbox, function: Callable[..., Any]) -> Iterator[None]:
-    owner = getattr(function, "__self__", None)
-    if isinstance(owner, nn.Module):
-        sandbox.adopt(owner)
-    thread = threading.get_ident()
-
-    def adopt(module: nn.Module, _args: Any) -> None:
-        if threading.get_ident() == thread:
-            sandbox.adopt(module)
-
-    with register_module_forward_pre_hook(adopt):
-        yield
-
-
-@contextmanager
-def blaming_model(doing: str) -> Iterator[None]:
+def blaming_model(doing: str, sandbox: Sandbox | None = None) -> Iterator[None]:
     """Turn an exception from the user's code into an `EocError` that says what we were `doing`."""
     try:
         yield
     except EocError:
         raise
     except Exception as error:
-        name = getattr(error, "eoc_module", None)  # Left by a tap.
-        where = f" in {name!r}" if name else ""
+        where = f" in {sandbox.place!r}" if sandbox and sandbox.place else ""
         raise EocError(f"{doing}. {type(error).__name__}{where}: {error}") from error

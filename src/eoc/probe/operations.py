@@ -1,23 +1,22 @@
 """See, and stand in for, every tensor operation that a model performs."""
 
-from collections.abc import Callable, Iterator
-from contextlib import contextmanager
+from collections.abc import Callable
+from types import FunctionType
 from typing import Any
 
 import torch
-from torch._ops import OpOverload, OpOverloadPacket
-from torch.overrides import TorchFunctionMode
+from torch import Tensor
+from torch.overrides import TorchFunctionMode, handle_torch_function, has_torch_function
 
-from eoc.probe.bound_functions import watching_forwards
-from eoc.probe.switches import replaced
+type Args = tuple[Any, ...]
+type Kwargs = dict[str, Any]
+type Function = Callable[..., Any]
 
-Args = tuple[Any, ...]
-Kwargs = dict[str, Any]
-Handler = Callable[[str, Callable[..., Any], Args, Kwargs], Any]
-
-CUSTOM = "custom function"
+FOREIGN = "foreign operator"
+ATTENTION = "multi_head_attention_forward"
 CONVOLUTIONS = frozenset(f"conv{kind}{n}d" for kind in ("", "_transpose") for n in (1, 2, 3))
-PRODUCTS = frozenset({"linear", "addmm", "matmul", "mm", "bmm", "einsum", "bilinear"})
+DENSE = frozenset({"linear", "addmm", "matmul", "mm"})
+PRODUCTS = DENSE | {"bmm", "einsum", "bilinear"}
 POOLS = frozenset(
     f"{kind}{op}_pool{n}d" for kind in ("", "adaptive_") for op in ("avg", "max") for n in (1, 2, 3)
 )
@@ -26,39 +25,17 @@ NORMS = frozenset({"batch_norm", "instance_norm", "layer_norm", "group_norm", "r
 RECURRENCES = frozenset(
     kind + cell for kind in ("rnn_tanh", "rnn_relu", "lstm", "gru") for cell in ("", "_cell")
 )
-ATTENTION = "multi_head_attention_forward"
+CASTS = frozenset({"to", "type", "type_as", "float", "double", "half", "bfloat16"})
+RECTIFIERS = frozenset({"relu", "relu6", "gelu", "silu", "mish", "hardswish", "softplus"})
+ACTIVATIONS = RECTIFIERS | {"leaky_relu", "prelu", "elu", "celu", "selu", "tanh", "hardtanh"}
+ACTIVATIONS |= {"softsign", "erf", "sigmoid", "hardsigmoid"}
 
-# A context in which our own tensor work, done in the middle of a model's pass, is not intercepted.
-unobserved = torch._C.DisableTorchFunction
-
-_QUERIES = frozenset(
-    [
-        "shape",
-        "size",
-        "dim",
-        "ndim",
-        "numel",
-        "dtype",
-        "device",
-        "len",
-        "stride",
-        "layout",
-        "requires_grad",
-        "is_cuda",
-        "is_nested",
-        "is_floating_point",
-        "is_contiguous",
-        "is_meta",
-        "is_complex",
-        "grad_fn",
-        "item",
-        "bool",
-        "hash",
-        "repr",
-    ]
-)
+# They ask about a tensor and not its values, and are too frequent to follow.
+_QUERIES = frozenset({"shape", "size", "dim", "ndim", "numel", "dtype", "device", "len", "stride"})
 _SPELLINGS = {"radd": "add", "rmul": "mul", "truediv": "div", "rmatmul": "matmul"}
-_IN_PLACE_OPERATORS = {"iadd": "add_", "isub": "sub_", "imul": "mul_", "itruediv": "div_"}
+_SPELLINGS |= {"iadd": "add_", "isub": "sub_", "imul": "mul_", "itruediv": "div_"}
+_SPELLINGS |= {"setitem": "setitem_"}
+_ANY_TENSOR = (torch.empty(0, device="cpu"),)
 
 
 def argument(args: Args, kwargs: Kwargs, position: int, name: str, default: Any = None) -> Any:
@@ -75,69 +52,53 @@ def with_argument(
     return args, {**kwargs, name: value}
 
 
-def _is_foreign(function: Any) -> bool:
-    """Whether it is another library's operator, such as a fused kernel, that returns its result."""
-    if isinstance(function, OpOverloadPacket):
-        return all(_is_foreign(getattr(function, name)) for name in function.overloads())
-    if not isinstance(function, OpOverload):
-        return False
-    return (
-        function.namespace not in ("aten", "prim", "profiler") and not function._schema.is_mutable
-    )
+def weight_position(op: str, function: Function) -> int:
+    """Where a norm or an embedding takes its weight. `functional` reorders torch's arguments."""
+    functional = isinstance(function, FunctionType)
+    if op in EMBEDDINGS:
+        return int(functional)
+    return (3 if functional else 1) if op in ("batch_norm", "instance_norm") else 2
+
+
+def is_transformed(tensor: Tensor) -> bool:
+    """Whether it is a wrapper made by `vmap`, `grad` or another `torch.func` transform."""
+    return torch.func.debug_unwrap(tensor, recurse=False) is not tensor
+
+
+def unobserved[F: Function](function: F) -> F:
+    """Keep our own tensor work, done in the middle of a model's pass, from being intercepted."""
+
+    def call(*args: Any) -> Any:
+        if has_torch_function(_ANY_TENSOR):  # Each mode steps aside as it passes the call on.
+            return handle_torch_function(call, _ANY_TENSOR, *args)
+        return function(*args)
+
+    call.__name__ = "unobserved"
+    return call  # type: ignore[return-value]
 
 
 def _name_of(function: Any) -> str:
-    if _is_foreign(function):
-        return CUSTOM
-    name = getattr(function, "__name__", "operation")
-    if name == "__get__":
-        name = getattr(function.__self__, "__name__", "attribute")
-    if name.startswith("__"):
-        name = name.strip("_")
-    return _IN_PLACE_OPERATORS.get(name) or _SPELLINGS.get(name, name)
+    """In-place forms end in an underscore. `aten.linear.default`, from an export, is "linear"."""
+    name = getattr(function, "__name__", "operation").partition(".")[0]
+    if hasattr(function, "overloads") or hasattr(function, "overloadpacket"):
+        return name if str(function).startswith("aten.") else FOREIGN
+    if name in ("__get__", "__set__"):
+        name = "set_" * (name == "__set__") + getattr(function.__self__, "__name__", "attribute")
+    return _SPELLINGS.get(name.strip("_"), name.strip("_")) if name.startswith("__") else name
 
 
-class _Interception(TorchFunctionMode):
-    def __init__(self, handler: Handler) -> None:
-        self.handler = handler
-        self.names: dict[Any, str] = {}
+class Interception(TorchFunctionMode):
+    """Routes each operation of this thread through `handler(name, function, args, kwargs)`."""
 
-    def __torch_function__(
-        self, func: Any, types: Any, args: Args = (), kwargs: Kwargs | None = None
-    ) -> Any:
-        name = self.names.get(func)
-        if name is None:
-            name = self.names[func] = _name_of(func)
-        if name in _QUERIES:
-            return func(*args, **(kwargs or {}))
-        return self.handler(name, func, args, kwargs or {})
+    def __init__(self, handler: Callable[[str, Function, Args, Kwargs], Any]) -> None:
+        self._handler = handler
+        self._names: dict[Any, str] = {}
 
-
-@contextmanager
-def intercepted(handler: Handler) -> Iterator[None]:
-    """Route each operation through `handler(name, function, args, kwargs)`, which performs it.
-
-    In-place methods have a name that ends in an underscore. A `torch.autograd.Function` and
-    another library's operator each count as one operation, named `CUSTOM`.
-    """
-    native, recast = vars(torch.autograd.Function)["apply"], torch.Tensor.as_subclass
-
-    def apply(cls: Any, *args: Any, **kwargs: Any) -> Any:
-        return whole(native.__get__(None, cls), args, kwargs)
-
-    def as_subclass(*args: Any) -> Any:
-        return whole(recast, args, {}, "as_subclass")
-
-    def whole(function: Callable[..., Any], args: Args, kwargs: Kwargs, name: str = CUSTOM) -> Any:
-        if not torch._C._is_torch_function_mode_enabled():
-            return function(*args, **kwargs)
-        with unobserved():
-            return handler(name, function, args, kwargs)
-
-    with (
-        replaced(torch.autograd.Function, "apply", classmethod(apply)),
-        watching_forwards(whole),
-        replaced(torch.Tensor, "as_subclass", as_subclass),
-        _Interception(handler),
-    ):
-        yield
+    def __torch_function__(self, func: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
+        kwargs = kwargs or {}
+        if torch.compiler.is_dynamo_compiling():
+            return func(*args, **kwargs)
+        name = self._names.get(func) or self._names.setdefault(func, _name_of(func))
+        if name in _QUERIES or name == "unobserved":
+            return func(*args, **kwargs)
+        return self._handler(name + "_" * bool(kwargs.get("inplace")), func, args, kwargs)

@@ -1,28 +1,60 @@
 """Which places in a batch of sequences are real, and where they are in a layer's output."""
 
 from dataclasses import dataclass
+from typing import Any
 
 import torch
-from torch import Tensor
+from torch import Tensor, nn
 
+_NOT_SIGNAL = ("labels", "position_ids", "token_type_ids", "cache_position")
 _PAD_WORDS = ("pad", "ignore")
 _SEGMENT_WORDS = ("type", "segment")
 # Additive masks mark padding with -inf, or with a number that acts like it.
 _ADDITIVE_PAD = -1e3
 
 
-def is_mask(name: str, tensor: Tensor) -> bool:
-    """Whether an argument says where to look, and so is not part of the signal."""
-    if tensor.dtype == torch.bool or "mask" in name.lower():
+def sort_out(named: list[tuple[str, Tensor]], model: Any) -> tuple[list[Tensor], list[Padding]]:
+    """Split a model's named arguments into the signal and what describes its padding."""
+    masks = [(n, t) for i, (n, t) in enumerate(named) if (i or _says_mask(n)) and _is_mask(n, t)]
+    lengths = [t for n, t in named if is_lengths(n, t)]
+    aside = {id(t) for _, t in masks} | {id(t) for t in lengths}
+    signal = {id(t): t for n, t in named if id(t) not in aside and n not in _NOT_SIGNAL}
+    data = list(signal.values()) or [named[0][1]]
+
+    found = [Padding.from_mask(name, mask, data) for name, mask in masks if mask.numel()]
+    first = data[0]
+    for vector in lengths if first.ndim >= 2 else ():
+        places = first.shape[1 if first.shape[0] == len(vector) else 0]
+        found.append(Padding(torch.arange(places, device=vector.device) < vector[:, None]))
+    if not masks and not lengths and first.ndim == 2 and not first.is_floating_point():
+        modules = model.modules() if isinstance(model, nn.Module) else ()
+        pad = next((m.padding_idx for m in modules if isinstance(m, nn.Embedding)), None)
+        found.append(None if pad is None else Padding(first != pad))
+    return data, [p for p in found if p is not None and p.real.any() and not p.real.all()]
+
+
+def is_lengths(name: str, tensor: Tensor) -> bool:
+    """Whether an argument gives the length of each sequence."""
+    named = name.endswith(("lengths", "lens", "length"))
+    return named and tensor.ndim == 1 and not tensor.is_floating_point()
+
+
+def _says_mask(name: str) -> bool:
+    return name.lower().removesuffix("s").endswith("mask") or name.lower().startswith("mask_")
+
+
+def _is_mask(name: str, tensor: Tensor) -> bool:
+    """Whether an argument says where to look. Its values must say so: a name only settles doubt."""
+    if tensor.dtype == torch.bool:
         return True
-    if tensor.is_floating_point() and ((tensor == 0) | (tensor <= _ADDITIVE_PAD)).all():
+    blocked = tensor <= _ADDITIVE_PAD if tensor.is_floating_point() else None
+    if blocked is not None and (blocked | (tensor <= 0 if _says_mask(name) else tensor == 0)).all():
         return True
-    if tensor.ndim != 2 or any(word in name for word in _SEGMENT_WORDS):
+    if not ((tensor == 0) | (tensor == 1)).all() or any(word in name for word in _SEGMENT_WORDS):
         return False
     # Whatever its name, padding is a run of ones and a run of zeros in each row.
-    return (
-        _is_binary(tensor) and tensor.shape[1] > 2 and bool((tensor.diff() != 0).sum(1).max() <= 1)
-    )
+    in_rows = tensor.ndim == 2 and tensor.shape[1] > 2
+    return _says_mask(name) or (in_rows and bool((tensor.diff() != 0).sum(1).max() <= 1))
 
 
 @dataclass(frozen=True)
@@ -45,12 +77,6 @@ class Padding:
         real = marked if _marks_real_places(name.lower(), mask, marked) else ~marked
         return cls(real)
 
-    @classmethod
-    def from_lengths(cls, lengths: Tensor, places: int) -> Padding | None:
-        """Padding at the end of each sequence."""
-        real = torch.arange(places, device=lengths.device) < lengths[:, None]
-        return None if real.all() else cls(real)
-
     def over(self, tensor: Tensor) -> Tensor | None:
         """`real`, shaped to broadcast over `tensor`. None if it has no batch and place axes."""
         batch, places = self.real.shape
@@ -64,10 +90,6 @@ class Padding:
         if len(shape) == 2 and shape[0] == batch * places:
             return real.reshape(-1, 1)
         return None
-
-
-def _is_binary(tensor: Tensor) -> bool:
-    return bool(((tensor == 0) | (tensor == 1)).all())
 
 
 def _relates_places(name: str, marked: Tensor) -> bool:

@@ -3,6 +3,10 @@
 from collections.abc import Callable, Iterable
 
 from eoc.probe.graph import Node
+from eoc.probe.operations import ACTIVATIONS
+
+# A model may end in one of these and still have its last weight layer as its head.
+_HIDDEN_ACTIVATIONS = ACTIVATIONS - {"sigmoid", "tanh"}
 
 
 def ancestors(ends: Iterable[Node], stop: Callable[[Node], bool] | None = None) -> list[Node]:
@@ -41,3 +45,13 @@ def final_outputs(outputs: list[Node]) -> list[Node]:
         return outputs
     feeding = set(ancestors(parent for node in outputs for parent in node.parents))
     return [node for node in outputs if node not in feeding]
+
+
+def head_of(end: Node) -> Node | None:
+    """The last weight layer, if the whole signal passes through it and it is not the only one."""
+    upstream = ancestors([end])
+    weighted = [node for node in upstream if node.weighted]
+    if len(weighted) < 2 or weighted[-1] not in trunk(end):
+        return None
+    after = {node.op for node in upstream if node.index > weighted[-1].index}
+    return None if after & _HIDDEN_ACTIVATIONS else weighted[-1]

@@ -10,10 +10,10 @@ from torch import Tensor, nn
 from torch.nn.utils.rnn import PackedSequence, pad_packed_sequence
 
 from eoc.core.errors import EocError, require_choice
+from eoc.probe.hooks import Call, hooked
 from eoc.probe.inputs import Inputs
-from eoc.probe.isolation import isolated, unwrap
+from eoc.probe.isolation import Sandbox, blaming_model, isolated, unwrap
 from eoc.probe.nested import map_tensors, tensors_in
-from eoc.probe.taps import Call, tapped
 from eoc.training.loops import ORBITS, Loop, real_shares
 from eoc.training.stretches import Stretch
 
@@ -53,10 +53,10 @@ def locate(model: nn.Module, inputs: Any, operator: Any) -> Loop:
     modules = set(model.modules())
     with isolated(model) as sandbox:
         batch = Inputs.viewed(inputs, sandbox).sliced(slice(ORBITS)).copied(sandbox)
-        members = _members(operator, modules) or _first_called(operator, sandbox.model, batch)
+        members = _members(operator, modules) or _first_called(operator, sandbox, batch)
         if not members:
             return _undriven(operator, batch.data[0], batch)
-        visits = _visits(members, sandbox.model, batch)
+        visits = _visits(members, sandbox, batch)
     if not visits or not tensors_in(visits[0].copies):
         raise EocError(f"The model did not call the operator on these inputs. {_REMEDY}")
     if members != [operator]:
@@ -79,7 +79,7 @@ def _members(operator: Any, modules: set[nn.Module]) -> list[nn.Module]:
     return [member for part in parts for member in part] if parts and parts[0] else []
 
 
-def _first_called(operator: Any, model: nn.Module, batch: Inputs) -> list[nn.Module]:
+def _first_called(operator: Any, sandbox: Sandbox, batch: Inputs) -> list[nn.Module]:
     """The module of the model to which a function or a wrapper first hands its state, if any."""
     state, entries = batch.data[0].clone(), []
 
@@ -87,12 +87,12 @@ def _first_called(operator: Any, model: nn.Module, batch: Inputs) -> list[nn.Mod
         entries.append((call.module, [tensor.shape for tensor in tensors_in((args, kwargs))[:1]]))
 
     # The model's input may not fit the operator, but it gets as far as the first module.
-    with tapped(model, lambda *_: None, enter), isolated(operator) as inner, suppress(Exception):
-        inner.model(state)
+    with hooked(sandbox, lambda *_: None, enter):
+        _attempt(operator, state)
     return [module for module, shapes in entries[:1] if shapes == [state.shape]]
 
 
-def _visits(members: list[nn.Module], model: nn.Module, batch: Inputs) -> list[_Visit]:
+def _visits(members: list[nn.Module], sandbox: Sandbox, batch: Inputs) -> list[_Visit]:
     """The calls of the first member. It may be shared, so prefer those that the rest follow."""
     order: list[nn.Module] = []
     visits: dict[Call, tuple[int, _Visit]] = {}
@@ -113,18 +113,23 @@ def _visits(members: list[nn.Module], model: nn.Module, batch: Inputs) -> list[_
         if call in visits:
             visits[call][1].output = output
 
-    with tapped(model, leave, enter), torch.no_grad():
-        batch.feed(model)
+    with hooked(sandbox, leave, enter), torch.no_grad():
+        batch.feed(sandbox)
     followed = [v for at, v in visits.values() if order[at : at + len(members)] == members]
     return followed or [visit for _, visit in visits.values()]
 
 
 def _flattened_if_left_so(operator: Any, states: Tensor) -> Tensor:
     """A slice that starts with `nn.Flatten` may return flat states, and takes those too."""
-    with isolated(operator) as sandbox, suppress(Exception):
-        if sandbox.model(states.clone()).shape == states.flatten(1).shape:
-            return states.flatten(1)
-    return states
+    output, flat = _attempt(operator, states.clone()), states.flatten(1)
+    return flat if getattr(output, "shape", None) == flat.shape else states
+
+
+def _attempt(operator: Any, states: Tensor) -> Any:
+    """What the operator returns, or None if it does not take these states."""
+    with isolated(operator) as sandbox, suppress(EocError), blaming_model("The operator failed"):
+        return sandbox.run(sandbox.model, states)
+    return None
 
 
 def _undriven(f: Callable[..., Any], states: Any, batch: Inputs) -> Loop:

@@ -78,7 +78,7 @@ class Monitor:
         with isolated(self.model) as sandbox:
             batch = Inputs.viewed(inputs, sandbox)
             self._inputs = batch.sliced(slice(_DIAGNOSED_SAMPLES)).copied(sandbox).given
-            batch.sliced(slice(ORBITS)).copied(sandbox).feed(sandbox.model)
+            batch.sliced(slice(ORBITS)).copied(sandbox).feed(sandbox)
 
         self._plane_arguments = None
         if plane or labels is not None:

@@ -10,7 +10,7 @@ lazy from eoc.info import InformationPlane
 Row = dict[str, float]
 
 # Both run from order to chaos.
-VERDICTS = ("vanishing", "ordered", "collapsed", "healthy", "chaotic", "exploding", "nonfinite")
+VERDICTS = ("vanishing", "ordered", "collapsed", "healthy", "chaotic", "exploding", "nonfinite", "faulty")
 PHASES = (
     "fixed_point",
     "synchronised",

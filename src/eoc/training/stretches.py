@@ -16,7 +16,7 @@ from eoc.probe.isolation import Sandbox, isolated, require_module
 from eoc.probe.paths import ancestors, final_outputs, trunk
 from eoc.training.loops import ORBITS, Loop, real_shares
 
-Place = tuple[Any, ...]
+type NodeKey = tuple[Any, ...]
 
 _MOST_LISTED = 12
 
@@ -34,12 +34,12 @@ class Stretch(nn.Module):
     """
 
     def __init__(
-        self, sandbox: Sandbox, inputs: Inputs, places: dict[Node, Place], start: Node, end: Node
+        self, sandbox: Sandbox, inputs: Inputs, places: dict[Node, NodeKey], start: Node, end: Node
     ) -> None:
         super().__init__()
         inside = ancestors([end], stop=lambda node: node is start)[1:]
-        used = [sandbox.original(weight) for node in inside for weight in node.parameters]
-        self.weights = nn.ParameterList({id(w): w for w in used if w is not None}.values())
+        used = [weight for node in inside for weight in node.parameters]
+        self.weights = nn.ParameterList({id(w): w for w in used}.values())
         calls = [node.call for node in inside if node.call and (node.call.is_leaf or node.weighted)]
         names = [
             (c.name or "the model") + f" (call {c.repeat + 1})" * bool(c.repeat) for c in calls
@@ -69,12 +69,13 @@ class Stretch(nn.Module):
             )
         return self._run(self._end, state.movedim(0, self._batch_axis))[0]
 
-    def _run(self, until: Place, state: Tensor | None) -> tuple[Tensor, Tensor | None]:
+    def _run(self, until: NodeKey, state: Tensor | None) -> tuple[Tensor, Tensor | None]:
         model, given = self._source
-        splice = _Splice(self._start, until, state)
-        with isolated(model) as sandbox, suppress(_Arrived):
+        with isolated(model) as sandbox:
             inputs = Inputs.of(given, sandbox)
-            splice.run(sandbox.model, inputs)
+            splice = _Splice(sandbox, inputs, self._start, until, state)
+            with suppress(_Arrived):
+                splice.run()
         if splice.result is None:
             raise EocError(
                 f"The model no longer runs as it did when the stretch {self.name!r} was found. "
@@ -91,16 +92,16 @@ class Stretch(nn.Module):
         return f"Stretch({self.name!r}, states of shape {self.shape}, {_size(self):,} parameters)"
 
 
-class _Places:
+class _NodeKeys:
     """Names the nodes of one pass, in order, so that a later pass can recognise them.
 
     Counting all nodes would not do: a model may build its masks in another way the next time.
     """
 
     def __init__(self) -> None:
-        self._seen: Counter[Place] = Counter()
+        self._seen: Counter[NodeKey] = Counter()
 
-    def next(self, node: Node) -> Place:
+    def next(self, node: Node) -> NodeKey:
         kind = node.call and node.call.name, node.op, node.shape, node.floating
         self._seen[kind] += 1
         return *kind, self._seen[kind]
@@ -113,21 +114,20 @@ class _Arrived(BaseException):
 class _Splice(Tracer):
     """Runs a model, writes a state over the signal at one place, and stops at another."""
 
-    def __init__(self, start: Place, end: Place, state: Tensor | None) -> None:
-        super().__init__()
+    def __init__(self, sandbox: Sandbox, inputs: Inputs, start: NodeKey, end: NodeKey, state: Tensor | None) -> None:
+        super().__init__(sandbox, inputs)
         self.start, self.end, self.state = start, end, state
-        self.places = _Places()
+        self.places = _NodeKeys()
         self.result: Tensor | None = None
 
-    def made(self, node: Node, tensor: Tensor) -> Tensor:
+    def made(self, node: Node, tensor: Tensor) -> None:
         place = self.places.next(node)
         if self.state is not None and place == self.start:
-            tensor.copy_(self.state)  # In place, so that every later reader sees it.
+            tensor.detach().copy_(self.state)  # In place, so that every later reader sees it.
             self.state = None
         elif self.state is None and place == self.end:
-            self.result = tensor
+            self.result = tensor.detach()
             raise _Arrived
-        return tensor
 
 
 @record
@@ -182,13 +182,13 @@ def find_operators(model: nn.Module, inputs: Any) -> Operators:
     """
     with isolated(require_module(model)) as sandbox:
         batch = Inputs.viewed(inputs, sandbox).sliced(slice(ORBITS)).copied(sandbox)
-        tracer = Tracer()
-        tracer.run(sandbox.model, batch)
+        tracer = Tracer(sandbox, batch)
+        tracer.run()
         pairs: dict[tuple[Node, Node], None] = {}
         for output in final_outputs(tracer.outputs):
             for cuts in _cuts_by_shape(output, batch.samples):
                 pairs.update(dict.fromkeys([(cuts[0], cuts[-1]), *pairwise(cuts)]))
-        places = dict(zip(tracer.nodes, map(_Places().next, tracer.nodes), strict=True))
+        places = dict(zip(tracer.nodes, map(_NodeKeys().next, tracer.nodes), strict=True))
         found = [Stretch(sandbox, batch, places, *pair) for pair in pairs]
     return Operators(tuple(sorted(found, key=_size, reverse=True)))
 

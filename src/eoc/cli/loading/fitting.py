@@ -51,9 +51,9 @@ def _as_floats(sandbox: Sandbox, batch: Inputs, integers: list[int]) -> Inputs:
     return next((form for form in forms if _feeds(sandbox, form.sliced(_TRIAL))), forms[1])
 
 
-def _feeds(sandbox: Sandbox, batch: Inputs) -> bool:
+def _feeds(sandbox: Sandbox, batch: Inputs, lookups: _Lookups | None = None) -> bool:
     with suppress(EocError):
-        batch.mapped(torch.clone).feed(sandbox.model)
+        batch.mapped(torch.clone).feed(sandbox, lookups)
         return True
     return False
 
@@ -109,8 +109,7 @@ def _vocabularies(sandbox: Sandbox, batch: Inputs) -> dict[int, int]:
     )
     # A model may insist on integers before it looks them up: try none, each alone, and all.
     for chosen in ((), *((position,) for position in positions), positions):
-        with lookups:
-            ran = _feeds(sandbox, _cast(marked, dict.fromkeys(chosen, torch.int64)))
+        ran = _feeds(sandbox, _cast(marked, dict.fromkeys(chosen, torch.int64)), lookups)
         if ran or len(lookups.sizes) == len(positions):
             break
     return lookups.sizes

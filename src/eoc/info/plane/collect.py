@@ -18,11 +18,11 @@ from eoc.core.errors import EocError
 from eoc.core.seeds import torch_generator
 from eoc.info.plane.batches import Batch
 from eoc.info.plane.rows import Narrower, by_sample, guess_axis, signal_in
+from eoc.probe.hooks import Call, hooked
 from eoc.probe.inputs import Inputs
 from eoc.probe.isolation import Sandbox
 from eoc.probe.nested import map_tensors, tensors_in
 from eoc.probe.padding import Padding
-from eoc.probe.taps import Call, tapped
 
 _CHUNK_ELEMENTS = 2**25
 _HELD_BYTES = 2**29
@@ -33,7 +33,7 @@ Key = tuple[str, int]
 
 
 @dataclass
-class Layer:
+class Activations:
     """One module call. `rows` has a row per sample once it is handed over."""
 
     name: str
@@ -78,7 +78,7 @@ class Collector:
         if trial := next(large_enough, None):
             # A model that insists on its batch size simply gets whole batches.
             with suppress(EocError):
-                self._survey(trial)
+                self._find_axes(trial)
 
     def cut(self, random: Generator) -> None:
         """Cut the batches so that no layer's output is larger than 128 MB."""
@@ -121,7 +121,7 @@ class Collector:
         width = max(part.shape[1] for part in parts)
         return torch.cat([torch.nn.functional.pad(p, (0, width - p.shape[1])) for p in parts])
 
-    def collect(self, deliver: Callable[[Layer], None], passes: int, noise_var: float) -> None:
+    def collect(self, deliver: Callable[[Activations], None], passes: int, noise_var: float) -> None:
         """Call `deliver` on each chosen layer, with `passes` rows for each sample, pass by pass.
 
         With a `noise_var`, that noise is added after each chosen layer.
@@ -130,7 +130,7 @@ class Collector:
         total = sum(chunk.size for chunk in chunks)
         noise = torch_generator(self._seed, "layer noise")
         done: set[Key] = set()
-        filling: dict[Key, Layer] = {}
+        filling: dict[Key, Activations] = {}
         start, is_last_round = 0, False
 
         def take(call: Call, output: Any, chunk: Batch, paddings: list[Padding]) -> Any:
@@ -164,13 +164,13 @@ class Collector:
 
     def _fill(
         self,
-        layer: Layer | None,
+        layer: Activations | None,
         call: Call,
         output: Any,
         chunk: Batch,
         paddings: list[Padding],
         total: int,
-    ) -> Layer | None:
+    ) -> Activations | None:
         key, tensor = (call.name, call.repeat), signal_in(output)
         axis = None if tensor is None else guess_axis(tensor, chunk.size, not chunk.by_row)
         rows = by_sample(output, self._axes.get(key, axis), chunk.size, paddings)
@@ -182,7 +182,7 @@ class Collector:
             dtype = torch.promote_types(rows.dtype, torch.float32)
             room = torch.empty(total, min(units, self._max_units), dtype=dtype, device="cpu")
             narrow = Narrower(self._max_units, self._seed)
-            layer = Layer(*key, type(call.module).__name__, units, room, rows.device, narrow)
+            layer = Activations(*key, type(call.module).__name__, units, room, rows.device, narrow)
         if rows.shape[1] != layer.units:
             self.skipped[key] = "its size changes from batch to batch"
             return None
@@ -200,10 +200,10 @@ class Collector:
         def on_return(call: Call, output: Any) -> Any:
             return take(call, output, chunk, paddings) if self._chosen(call) else None
 
-        with suppress(_Enough), torch.no_grad(), tapped(self._sandbox.model, on_return):
-            inputs.feed(self._sandbox.model)
+        with suppress(_Enough), torch.no_grad(), hooked(self._sandbox, on_return):
+            inputs.feed(self._sandbox)
 
-    def _survey(self, batch: Batch) -> None:
+    def _find_axes(self, batch: Batch) -> None:
         """Run two small batches: the axis that grows between them is the one over samples."""
         shapes: list[dict[Key, torch.Size]] = []
         sizes = [1.0]
@@ -218,8 +218,8 @@ class Collector:
             shapes.append({})
             inputs = Inputs.of(batch.take(np.arange(size)).inputs, self._sandbox)
             sizes.append(inputs.data[0].numel())
-            with torch.no_grad(), tapped(self._sandbox.model, note):
-                inputs.feed(self._sandbox.model)
+            with torch.no_grad(), hooked(self._sandbox, note):
+                inputs.feed(self._sandbox)
         (few, many), (small, large) = _TRIAL_SIZES, shapes
         for key in small.keys() & large.keys():
             pairs = enumerate(zip(small[key], large[key], strict=False))

@@ -15,7 +15,7 @@ from eoc.info.estimators.mixture import MixtureEstimator, varies_within
 from eoc.info.estimators.probe import Probe
 from eoc.info.measure import between, of_layer, require_estimator
 from eoc.info.plane.batches import labels_of, read
-from eoc.info.plane.collect import Collector, Layer
+from eoc.info.plane.collect import Collector, Activations
 from eoc.info.plane.result import InformationPlane, layer_title, table_of
 from eoc.info.plane.selection import selector
 from eoc.info.result import LayerInformation
@@ -75,7 +75,7 @@ def information_plane(
         meter = _Meter(for_input, for_label, source, _targets(collector), passes, seed)
         with progress("Measuring layers", collector.expected) as advance:
 
-            def deliver(layer: Layer) -> None:
+            def deliver(layer: Activations) -> None:
                 meter.add(layer, drop_if_repeated=layers is None and not layer.name)
                 advance()
 
@@ -119,7 +119,7 @@ class _Meter:
         self.skipped: dict[tuple[str, int], str] = {}
         self._previous: torch.Tensor | None = None
 
-    def add(self, layer: Layer, drop_if_repeated: bool) -> None:
+    def add(self, layer: Activations, drop_if_repeated: bool) -> None:
         # Dropout, Flatten and the like repeat the layer before them.
         repeats = self._previous is not None and layer.rows.equal(self._previous)
         if repeats and drop_if_repeated:

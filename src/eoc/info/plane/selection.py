@@ -8,7 +8,7 @@ from typing import Any
 from torch import nn
 
 from eoc.core.errors import EocError
-from eoc.probe.taps import Call, named_layers
+from eoc.probe.hooks import Call, named_layers
 
 
 def selector(model: nn.Module, layers: Any, with_output: bool) -> Callable[[Call], bool]:

@@ -10,9 +10,8 @@ from torch import Tensor
 from eoc.initialize import matrices
 from eoc.initialize.layer import Layer
 from eoc.initialize.rules.unknown import start_by_rescaling
-from eoc.initialize.structure import DENSE
-from eoc.probe.graph import parameters_of
-from eoc.probe.operations import CONVOLUTIONS
+from eoc.probe.operations import CONVOLUTIONS, DENSE
+from eoc.probe.precision import full_precision
 
 _LEAST_VALUES_TO_CENTRE, _LEAST_VARIANCE_TO_CENTRE = 8, 1e-6
 
@@ -25,7 +24,7 @@ def start_dense(layer: Layer) -> None:
         weight, bias = layer.argument(2, "mat2"), layer.argument(0, "input")
     else:
         weight, bias = layer.argument(1, "other"), None
-    if weight is None or weight.ndim != 2 or (layer.op != "linear" and not parameters_of(weight)):
+    if weight is None or weight.ndim != 2 or (layer.op != "linear" and not layer.tracer.parameters_of(weight)):
         start_by_rescaling(layer)
     elif layer.op == "linear":
         _start(layer, weight, bias, -1, lambda: _draw(layer, weight, *weight.shape))
@@ -67,6 +66,7 @@ def _start(
         slot.assign(slot.value * math.sqrt(goal.edge.weight_var))
     else:
         output = layer.run()
+        output = output.to(torch.promote_types(output.dtype, torch.float32))
         if bias is not None and bias_slot is None and bias.ndim == 1:  # A frozen bias.
             output = output - bias.view(-1, *[1] * (-1 - axis))
         means = _offsets(layer, output, axis) if goal.offset and bias_slot else output.new_zeros(1)
@@ -140,7 +140,8 @@ def _matrix(layer: Layer, like: Tensor, rows: int, columns: int, groups: int, un
         matrix = layer.draws.orthogonal(rows, columns, like, groups)
     matrix = matrix.flatten(0, 1)
     if groups == 1 and layer.goal.deep and layer.weights == "auto":
-        reached = matrix if frame is None or len(frame) != columns else matrix @ frame
+        with full_precision(matrix.device):
+            reached = matrix if frame is None or len(frame) != columns else matrix @ frame
         read = units // 2 if layer.goal.mirrored else units
         layer.frame = reached[:read] if reached.shape[1] < read else None
     return matrix

@@ -15,7 +15,7 @@ def start_attention(layer: Layer) -> None:
     width = layer.argument(3, "embed_dim_to_check")
     projections = []
     for source in sources:
-        size = mean_square(source, layer.inputs)
+        size = mean_square(source, layer.tracer.inputs)
         matrix = with_unit_gain(layer.draws.orthogonal(width, source.shape[-1], source)[0])
         projections.append(matrix / math.sqrt(size if 0 < size < math.inf else 1))
     if joint := layer.slot(layer.argument(5, "in_proj_weight")):

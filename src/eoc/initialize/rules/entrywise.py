@@ -5,7 +5,6 @@ import math
 from torch import nn
 
 from eoc.initialize.layer import Layer, mean_square
-from eoc.probe.graph import node_of, parameters_of
 
 # Positions should be told apart without drowning what is at them.
 _POSITION_SHARE = 0.1
@@ -20,9 +19,9 @@ def start_gain(layer: Layer) -> None:
 
 def start_shift(layer: Layer) -> None:
     """A bias starts at zero, and a table of positions as noise well below the signal."""
-    signal = next((operand for operand in layer.args if node_of(operand)), None)
+    signal = next((operand for operand in layer.args if layer.tracer.node_of(operand)), None)
     for operand in layer.args:
-        sources = parameters_of(operand)
+        sources = layer.tracer.parameters_of(operand)
         if len(sources) != 1 or signal is None or not layer.is_open(sources[0]):
             continue
         parameter = sources[0]
@@ -30,7 +29,7 @@ def start_shift(layer: Layer) -> None:
             layer.fill(operand if operand.numel() == parameter.numel() else None, 0)
         elif slot := layer.slot(parameter):
             # The operand may be a slice, a lookup or an interpolation of the table.
-            size = mean_square(signal, layer.inputs)
+            size = mean_square(signal, layer.tracer.inputs)
             scale = math.sqrt(_POSITION_SHARE * (size if 0 < size < math.inf else 1))
             slot.assign(scale * layer.draws.normal(parameter.shape, parameter))
 

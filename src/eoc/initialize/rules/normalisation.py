@@ -3,15 +3,14 @@
 import math
 
 from eoc.initialize.layer import Layer
-
-_WEIGHT_AT = {"batch_norm": 3, "instance_norm": 3, "layer_norm": 2, "group_norm": 2, "rms_norm": 2}
+from eoc.probe.operations import NORMS, weight_position
 
 
 def start_normalisation(layer: Layer) -> None:
     """The same weight for every unit, which keeps mirrored pairs, and no bias."""
-    position = _WEIGHT_AT[layer.op]
+    position = weight_position(layer.op, layer.function)
     layer.fill(layer.argument(position, "weight"), math.sqrt(layer.target))
     layer.fill(layer.argument(position + 1, "bias"), 0)
 
 
-RULES = dict.fromkeys(_WEIGHT_AT, start_normalisation)
+RULES = dict.fromkeys(NORMS, start_normalisation)

@@ -4,7 +4,7 @@ import math
 from typing import Any
 
 import torch
-from torch import Tensor, nn
+from torch import Tensor
 
 from eoc.initialize.layer import Layer, mean_square
 from eoc.initialize.matrices import with_unit_gain
@@ -22,12 +22,10 @@ def start_recurrence(layer: Layer) -> None:
         if len(layer.args) >= 4:
             _start_cell(layer, kind, layer.args[0], list(layer.args[2:]))
         return
-    if not isinstance(layer.module, nn.RNNBase):
-        return
-    depth, directions = layer.module.num_layers, 1 + layer.module.bidirectional
     # A packed sequence has its batch sizes before the state.
     at = next(i for i, arg in enumerate(layer.args) if isinstance(arg, bool)) - 1
     signal, state, weights = layer.args[0], layer.args[at - 1], layer.args[at]
+    depth, directions = layer.args[at + 2], 1 + layer.args[at + 5]
     each = len(weights) // (depth * directions)
     for level in range(depth):
         own = weights[level * directions * each : (level + 1) * directions * each]
@@ -47,7 +45,7 @@ def _start_cell(
     """`weights` is the input's, the state's, then any biases and an LSTM's projection."""
     gates = _GATES[kind]
     depth = stack + layer.goal.depth - 1
-    size = mean_square(signal, layer.inputs)
+    size = mean_square(signal, layer.tracer.inputs)
     shallow = depth <= _MOST_SHALLOW_LAYERS
     # Gates halve what passes them. A plain cell has none, and a large input would saturate it.
     input_variance = (1.0 if shallow and gates > 1 else 0.25) / (size if 0 < size < math.inf else 1)

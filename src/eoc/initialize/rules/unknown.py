@@ -3,9 +3,8 @@
 import math
 
 from eoc.initialize.layer import Layer
-from eoc.probe.gradients import main_tensor
-from eoc.probe.nested import tensors_in
-from eoc.probe.operations import CUSTOM
+from eoc.probe.nested import main_tensor, tensors_in
+from eoc.probe.operations import FOREIGN
 
 
 def start_by_rescaling(layer: Layer) -> None:
@@ -22,5 +21,5 @@ def start_by_rescaling(layer: Layer) -> None:
 
 
 RULES = dict.fromkeys(
-    ("einsum", "bmm", "baddbmm", "bilinear", "tensordot", CUSTOM), start_by_rescaling
+    ("einsum", "bmm", "baddbmm", "bilinear", "tensordot", FOREIGN), start_by_rescaling
 )

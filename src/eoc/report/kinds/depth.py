@@ -16,6 +16,7 @@ _HEADLINES = {
     "vanishing": "Vanishing: the signal or its gradient dies out on the way",
     "exploding": "Exploding: the signal grows out of scale on the way",
     "collapsed": "Collapsed: different inputs end up looking the same",
+    "faulty": "Faulty: the network will not train as it is meant to",
     "nonfinite": "Nonfinite: the network produces NaN or infinity",
 }
 _MEANINGS = {
@@ -52,6 +53,7 @@ def diagnosis(result: Diagnosis) -> Section:
     row = _first(layers["name"], result.culprit)
     block = result.culprit if row is None else layers["block"].iloc[row]
     tables = [
+        *_findings(result),
         Table(
             "Blocks",
             blocks.dropna(axis=1, how="all"),
@@ -99,6 +101,12 @@ def initialisation(result: Initialisation) -> Section:
             Table("Changed", changed, detail=True),
         ],
     )
+
+
+def _findings(result: Diagnosis) -> list[Table]:
+    rows = [(f.severity, f.code, f.where or "forward", f.message, f.fix) for f in result.findings]
+    frame = pd.DataFrame(rows, columns=["severity", "code", "where", "message", "fix"])
+    return [Table("Findings", frame)] if rows else []
 
 
 def _place(result: Diagnosis) -> str:

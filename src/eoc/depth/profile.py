@@ -8,17 +8,18 @@ from typing import Any
 
 import numpy as np
 
-from eoc.depth.meter import ACTIVATIONS, Reading
-from eoc.depth.survey import POOLING, Survey
+from eoc.depth.meter import Reading
 from eoc.probe.graph import Node
-from eoc.probe.paths import ancestors, trunk
+from eoc.probe.operations import POOLS
+from eoc.probe.paths import ancestors, head_of, trunk
 
-Measure = Callable[[list[Reading]], np.ndarray]
+type Measure = Callable[[list[Reading]], np.ndarray]
 
 _SMALLEST, _LARGEST = 1e-300, 1e300
 # Inputs closer than this are the same input as far as float32 can tell.
 _INDISTINCT = 1e-12
-_OUTPUT_SQUASHES = frozenset({"sigmoid", "tanh", "softmax", "log_softmax"})
+# Averaging and selecting shrink a white perturbation and align the inputs, and do no harm.
+POOLING = POOLS | {"mean", "sum", "amax", "max", "getitem", "select"}
 
 
 def decades(value: Any) -> Any:
@@ -58,7 +59,7 @@ def distance_of(readings: list[Reading]) -> np.ndarray:
 
 
 @dataclass(frozen=True)
-class Course:
+class Profile:
     """Series in decades. Entry 0 is the source, and entry k is at `nodes[k - 1]`.
 
     Attributes:
@@ -75,14 +76,13 @@ class Course:
     distance: np.ndarray
 
     @classmethod
-    def toward(cls, end: Node, survey: Survey) -> Course:
+    def toward(cls, end: Node, measured: dict[Node, Reading]) -> Profile:
         """Follow the trunk from the sources to one of the model's outputs."""
         upstream = ancestors([end])
-        sources = [survey.readings[node] for node in upstream if node.is_source]
+        sources = [measured[node] for node in upstream if node.is_source]
         source = max(sources, key=lambda reading: (reading.mean_square > 0, reading.count))
-        whole = trunk(end)
-        nodes = [node for node in whole if node in survey.readings]
-        readings = [source, *(survey.readings[node] for node in nodes)]
+        nodes = [node for node in trunk(end) if node in measured]
+        readings = [source, *(measured[node] for node in nodes)]
         pools = np.array([False, *(node.op in POOLING for node in nodes)])
 
         gain = gain_of(readings)
@@ -90,7 +90,7 @@ class Course:
         distance = distance_of(readings)
         distinct = distance[0] > decades(_INDISTINCT)
         distance = _without_pooling(distance - distance[0], pools)
-        head_at = head.index if (head := _output_layer(upstream, whole)) else math.inf
+        head_at = head.index if (head := head_of(end)) else math.inf
         return cls(
             nodes,
             body=1 + (sum(node.index < head_at for node in nodes) or len(nodes)),
@@ -104,12 +104,3 @@ class Course:
 def _without_pooling(series: np.ndarray, pools: np.ndarray) -> np.ndarray:
     steps = np.nan_to_num(np.diff(series, prepend=series[0]))
     return series - np.cumsum(np.where(pools, steps, 0))
-
-
-def _output_layer(upstream: list[Node], on_trunk: list[Node]) -> Node | None:
-    """The last weight layer, if the whole signal passes through it and it is not the only one."""
-    weighted = [node for node in upstream if node.weighted]
-    if len(weighted) < 2 or weighted[-1] not in on_trunk:
-        return None
-    after = {node.op for node in upstream if node.index > weighted[-1].index}
-    return None if after & (ACTIVATIONS - _OUTPUT_SQUASHES) else weighted[-1]

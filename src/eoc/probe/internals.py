@@ -1,0 +1,57 @@
+"""Every use of an interface that torch does not document. None of it is changed or replaced.
+
+`tests/probe/test_internals.py` has a test for each, which fails when a release changes it.
+"""
+
+import sys
+from contextlib import AbstractContextManager, nullcontext
+from typing import Any, Self
+
+from torch import nn
+from torch.nn.utils.prune import BasePruningMethod
+from torch.nn.utils.spectral_norm import SpectralNorm
+from torch.nn.utils.weight_norm import WeightNorm
+from torch.utils import _python_dispatch
+
+
+class DispatchMode(_python_dispatch.TorchDispatchMode):
+    """A `TorchDispatchMode` that stays in its thread. Torch's own sets flags for the process."""
+
+    supports_higher_order_operators = True
+
+    def __enter__(self) -> Self:
+        _python_dispatch._push_mode(self)
+        return self
+
+    def __exit__(self, *_: Any) -> None:
+        _python_dispatch._pop_mode()
+
+    @classmethod
+    def ignore_compile_internals(cls) -> bool:
+        return True  # `flex_attention` and `torch.cond` run only if they may compile themselves.
+
+    @classmethod
+    def _should_skip_dynamo(cls) -> bool:
+        return False  # Otherwise torch imports its compiler, which takes a second.
+
+
+def eager() -> AbstractContextManager[Any]:
+    """Turn `torch.compile` off in this thread. `set_stance` would turn it off in all of them."""
+    compiler = sys.modules.get("torch._dynamo.eval_frame")
+    return compiler._use_eager_on_nested_compile() if compiler else nullcontext()
+
+
+def uncompiled(module: nn.Module) -> nn.Module:
+    """The module inside the wrapper that `torch.compile` returns."""
+    return module._modules.get("_orig_mod", module)  # type: ignore[return-value]
+
+
+def weight_hooks(module: nn.Module) -> dict[str, Any]:
+    """By the weight's name, the hooks of pruning and of the older weight and spectral norms."""
+    hooks: dict[str, Any] = {}
+    for hook in module._forward_pre_hooks.values():
+        if isinstance(hook, WeightNorm | SpectralNorm):
+            hooks[hook.name] = hook
+        elif isinstance(hook, BasePruningMethod):
+            hooks[hook._tensor_name] = hook
+    return hooks
