@@ -8,22 +8,23 @@ import torch
 from torch import nn
 
 import eoc
-from eoc.dynamics import compiled, maps
-from eoc.dynamics.compiled.machine import Machine
-from eoc.probe.maps.loops import lower
-from eoc.probe.maps.scalars import unroll
-from eoc.probe.maps.system import running
+from eoc.dynamics import maps
+from eoc.dynamics.compiler import choice, path
+from eoc.dynamics.compiler.loops import lower
+from eoc.dynamics.compiler.machine import Machine
+from eoc.dynamics.compiler.scalars import unroll
+from eoc.dynamics.system import running
 
 
 @pytest.fixture(params=["unrolled", "looped"])
 def both_paths(request, monkeypatch):
     limit = "_MOST_LOOPED_WORK" if request.param == "unrolled" else "_MOST_UNROLLED_COORDINATES"
-    monkeypatch.setattr(compiled, limit, 0)
+    monkeypatch.setattr(choice, limit, 0)
 
     def run(call):
         results = []
         for threshold in (math.inf, 0):
-            monkeypatch.setattr(compiled, "_LEAST_ELEMENTS", threshold)
+            monkeypatch.setattr(choice, "_LEAST_ELEMENTS", threshold)
             results.append(call())
         assert [result.path for result in results] == ["general", "compiled"]
         return results
@@ -119,7 +120,7 @@ def test_the_machines_exp_and_tanh_keep_their_digits():
 def test_a_driven_cell_agrees_with_its_sampled_norm(monkeypatch, orbits):
     cell, x0, drive = nn.GRUCell(3, 40), torch.randn(orbits, 40), torch.randn(300, orbits, 3)
     general = eoc.stability(cell, x0, drive=drive)
-    monkeypatch.setattr(compiled, "_LEAST_ELEMENTS", 0)
+    monkeypatch.setattr(choice, "_LEAST_ELEMENTS", 0)
     fast = eoc.stability(cell, x0, drive=drive)
     assert (general.path, fast.path, fast.phase) == ("general", "compiled", general.phase)
     for name in ("lyapunov", "jacobian_norm", "separation"):
@@ -136,7 +137,7 @@ def test_sweeps_agree(both_paths):
 
 
 def test_driven_tuple_states_agree_across_several_calls_of_the_kernel(both_paths, monkeypatch):
-    monkeypatch.setattr(compiled.path, "_DRIVE_ELEMENTS_A_CALL", 150)
+    monkeypatch.setattr(path, "_DRIVE_ELEMENTS_A_CALL", 150)
     cell, x0, drive = nn.LSTMCell(2, 1), tuple(torch.randn(2, 2, 1)), torch.randn(300, 2, 2)
     general, fast = both_paths(lambda: eoc.stability(cell, x0, drive=drive))
     assert fast.phase == general.phase == "synchronised"
@@ -154,14 +155,14 @@ def test_a_changed_closure_is_seen_and_homogeneous_orbits_stay_measurable(both_p
 
 
 def test_a_python_branch_is_never_frozen(monkeypatch):
-    monkeypatch.setattr(compiled, "_LEAST_ELEMENTS", 0)
+    monkeypatch.setattr(choice, "_LEAST_ELEMENTS", 0)
     s = eoc.stability(lambda x: x + 1 if x < 20 else 0.5 * x + 15, [0.3], steps=100)
     assert (s.path, s.phase) == ("general", "fixed_point")
     assert s.lyapunov.value == pytest.approx(math.log(0.5))
 
 
 def test_an_operation_with_no_scalar_form_takes_the_general_path(monkeypatch):
-    monkeypatch.setattr(compiled, "_LEAST_ELEMENTS", 0)
+    monkeypatch.setattr(choice, "_LEAST_ELEMENTS", 0)
     s = eoc.stability(lambda x: 0.5 * x.sort(1).values + 1, torch.rand(2, 3), steps=20)
     assert (s.path, s.lyapunov.value) == ("general", pytest.approx(math.log(0.5)))
 

@@ -11,7 +11,7 @@ from eoc.core.seeds import DEFAULT_SEED
 from eoc.dynamics.norms import NormProbe
 from eoc.dynamics.record import Orbits, to_numpy
 from eoc.dynamics.runs import batches_of
-from eoc.probe.maps.system import running
+from eoc.dynamics.system import running
 
 _PRECISION = 0.003
 _ROUND, _MOST_REPEATS = 8, 4096

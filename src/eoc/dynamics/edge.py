@@ -9,8 +9,8 @@ from eoc.core.estimate import Estimate
 from eoc.core.result import Result, record
 from eoc.core.seeds import DEFAULT_SEED
 from eoc.dynamics.maps import ScaledWeights
+from eoc.dynamics.states import Layout, as_real_tensor
 from eoc.dynamics.sweep import bifurcation
-from eoc.probe.maps.states import Layout, as_real_tensor
 
 _UNSTABLE = ("chaotic", "divergent")
 _SMALL_STATE = 12

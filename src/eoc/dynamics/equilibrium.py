@@ -12,7 +12,7 @@ from eoc.core.errors import EocError
 from eoc.core.result import Result, record
 from eoc.core.seeds import DEFAULT_SEED, numpy_generator
 from eoc.dynamics.record import to_numpy
-from eoc.probe.maps.system import System, running
+from eoc.dynamics.system import System, running
 
 _APPROACH_STEPS = 200
 _NEWTON_STEPS = 40

@@ -9,7 +9,7 @@ from torch import Tensor
 
 from eoc.dynamics.norms import NormProbe, sampled_times
 from eoc.dynamics.record import PULL_BACK, Orbits, Record, free_steps, orthonormalised, to_numpy
-from eoc.probe.maps.system import System
+from eoc.dynamics.system import System
 
 _STEPS_UNSEEN = 64
 _DRIVE_STEPS_AT_ONCE = 64

@@ -17,8 +17,8 @@ from eoc.dynamics.record import Orbits, to_numpy
 from eoc.dynamics.runs import Run
 from eoc.dynamics.separation import TWIN_STEPS, Twins, mean_over_orbits
 from eoc.dynamics.stopping import run_for, shuffled_rows
+from eoc.dynamics.system import System, running
 from eoc.dynamics.verdicts import judge
-from eoc.probe.maps.system import System, running
 lazy from eoc.dynamics.plots import draw_methods
 
 _BURN_IN = 100

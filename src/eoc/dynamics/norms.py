@@ -5,7 +5,7 @@ import torch
 from torch import Tensor
 
 from eoc.dynamics.record import Orbits
-from eoc.probe.maps.system import System
+from eoc.dynamics.system import System
 
 _FEWEST_PROBES, _MOST_PROBES = 8, 16
 _MULTIPLICATIONS_A_SAMPLE = 10**8

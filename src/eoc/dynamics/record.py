@@ -7,7 +7,7 @@ import torch
 from torch import Tensor
 
 from eoc.core.seeds import numpy_generator
-from eoc.probe.maps.system import System
+from eoc.dynamics.system import System
 
 SKETCH_SIZE = 5
 

@@ -16,7 +16,7 @@ from eoc.core.seeds import DEFAULT_SEED, numpy_generator
 from eoc.dynamics.record import to_numpy
 from eoc.dynamics.runs import MOST_STEPS
 from eoc.dynamics.separation import TWIN_NOISE
-from eoc.probe.maps.system import System, running
+from eoc.dynamics.system import System, running
 lazy from eoc.dynamics.plots import draw_poincare
 
 _STEPS_UNSEEN = 64

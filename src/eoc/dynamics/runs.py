@@ -11,11 +11,12 @@ import torch
 from torch import Tensor
 
 from eoc.core.errors import EocError, require_int
-from eoc.dynamics.compiled import CompiledPath, repaying_kinds
+from eoc.dynamics.compiler.choice import repaying_kinds
+from eoc.dynamics.compiler.path import CompiledPath
 from eoc.dynamics.general import GeneralPath
 from eoc.dynamics.phases import Fates
 from eoc.dynamics.record import SKETCH_SIZE, Orbits, Record, to_numpy
-from eoc.probe.maps.system import System
+from eoc.dynamics.system import System
 
 MOST_STEPS = 10**10
 _FEW_BLOCKS, _MANY_BLOCKS = 8, 16

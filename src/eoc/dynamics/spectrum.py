@@ -13,8 +13,8 @@ from eoc.dynamics.phases import PHASES
 from eoc.dynamics.runs import Outcome, resolve_steps
 from eoc.dynamics.statistics import Batches, pool
 from eoc.dynamics.stopping import run_for, shuffled_rows
+from eoc.dynamics.system import running
 from eoc.dynamics.verdicts import Verdict, judge
-from eoc.probe.maps.system import running
 lazy from eoc.dynamics.plots import draw_spectrum
 
 _DEFAULT_STEPS = 10_000

@@ -15,8 +15,8 @@ from eoc.dynamics.phases import DIVERGENT, PHASES, UNDECIDED
 from eoc.dynamics.runs import MOST_STEPS, Outcome, resolve_steps
 from eoc.dynamics.separation import Twins
 from eoc.dynamics.stopping import UntilPrecise, run_for, shuffled_rows
+from eoc.dynamics.system import System, running
 from eoc.dynamics.verdicts import Verdict, judge
-from eoc.probe.maps.system import System, running
 lazy from eoc.dynamics.plots import draw_return_map
 
 

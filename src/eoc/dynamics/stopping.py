@@ -13,8 +13,8 @@ from eoc.core.seeds import numpy_generator
 from eoc.dynamics.phases import UNDECIDED
 from eoc.dynamics.record import Orbits
 from eoc.dynamics.runs import Outcome, Run, batches_of, require_few_enough
+from eoc.dynamics.system import System
 from eoc.dynamics.verdicts import Verdict, judge
-from eoc.probe.maps.system import System
 
 NORM_PRECISION = 0.014
 _SMALL_STATE = 256

@@ -15,10 +15,10 @@ from eoc.dynamics.maps import ScaledWeights
 from eoc.dynamics.phases import DIVERGENT, PHASES
 from eoc.dynamics.record import SKETCH_SIZE, to_numpy
 from eoc.dynamics.runs import resolve_steps
+from eoc.dynamics.states import as_real_tensor
 from eoc.dynamics.stopping import run_for
+from eoc.dynamics.system import System, running
 from eoc.dynamics.verdicts import judge
-from eoc.probe.maps.states import as_real_tensor
-from eoc.probe.maps.system import System, running
 lazy from eoc.dynamics.plots import draw_bifurcation
 
 _ORBITS_AT_ONCE = 8192

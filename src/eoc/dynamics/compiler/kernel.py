@@ -12,9 +12,9 @@ from collections.abc import Callable, Iterable
 import numpy as np
 lazy import numba
 
-from eoc.dynamics.compiled.sources import define
+from eoc.dynamics.compiler.scalars import ScalarMap
+from eoc.dynamics.compiler.sources import define
 from eoc.dynamics.record import PULL_BACK
-from eoc.probe.maps.scalars import ScalarMap
 
 _TEMPLATE = """
 def NAME(c, first, last, x, v, u, driven, lengths, tail_from, bounds, pulled, sums, sizes, tail):

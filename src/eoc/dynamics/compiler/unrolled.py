@@ -8,12 +8,12 @@ from typing import Any
 import numpy as np
 import torch
 
-from eoc.dynamics.compiled.kernel import compile_kernel, source_of
-from eoc.dynamics.compiled.path import CompiledPath
+from eoc.dynamics.compiler.kernel import compile_kernel, source_of
+from eoc.dynamics.compiler.path import CompiledPath
+from eoc.dynamics.compiler.scalars import ScalarMap, unroll
+from eoc.dynamics.compiler.tape import Untraceable
 from eoc.dynamics.record import Orbits, Record, to_numpy
-from eoc.probe.maps.scalars import ScalarMap, unroll
-from eoc.probe.maps.system import System, agree
-from eoc.probe.maps.tape import Untraceable
+from eoc.dynamics.system import System, agree
 
 
 class UnrolledPath(CompiledPath):

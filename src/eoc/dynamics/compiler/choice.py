@@ -1,17 +1,13 @@
-"""The compiled paths: the same record as the general one, from loops that Numba runs.
-
-A map of a few coordinates is `unrolled` into scalar code. A larger one is `looped`: its operations
-become instructions for one small `machine`, which many maps share.
-"""
+"""Which compiled path, if any, repays compiling for a run."""
 
 from collections.abc import Iterator
 
-from eoc.dynamics.compiled.looped import LoopedPath
-from eoc.dynamics.compiled.path import CompiledPath
-from eoc.dynamics.compiled.unrolled import UnrolledPath
+from eoc.dynamics.compiler.looped import LoopedPath
+from eoc.dynamics.compiler.path import CompiledPath
+from eoc.dynamics.compiler.replay import Replay
+from eoc.dynamics.compiler.unrolled import UnrolledPath
 from eoc.dynamics.record import Orbits
-from eoc.probe.maps.replay import Replay
-from eoc.probe.maps.system import System
+from eoc.dynamics.system import System
 
 _MOST_UNROLLED_COORDINATES = 12
 # Beyond this many multiplications an orbit, torch's cost per operation no longer matters.
@@ -19,8 +15,6 @@ _MOST_LOOPED_WORK = 2**20
 # The general path's cost of one tensor operation, in elements; and the cost that repays compiling.
 _ELEMENTS_AN_OPERATION = 4000
 _LEAST_ELEMENTS = 150_000_000
-
-__all__ = ["CompiledPath", "repaying_kinds"]
 
 
 def repaying_kinds(system: System, orbits: Orbits, steps: int) -> Iterator[type[CompiledPath]]:

@@ -11,7 +11,7 @@ import torch
 from torch import Tensor
 
 from eoc.dynamics.record import Orbits, Record, to_numpy
-from eoc.probe.maps.system import System
+from eoc.dynamics.system import System
 
 # One call of the kernel is kept short enough to interrupt, and its drive small.
 _WORK_A_CALL = 2**30

@@ -10,10 +10,10 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from eoc.probe.maps.formulas import FORMULAS
-from eoc.probe.maps.lowering import Lowering
-from eoc.probe.maps.replay import Replay
-from eoc.probe.maps.tape import Slot, Untraceable
+from eoc.dynamics.compiler.formulas import FORMULAS
+from eoc.dynamics.compiler.lowering import Lowering
+from eoc.dynamics.compiler.replay import Replay
+from eoc.dynamics.compiler.tape import Slot, Untraceable
 
 # An instruction is its code, a length, its target and four sources; then, for a product, where its
 # weights are and the distance between its results' rows.

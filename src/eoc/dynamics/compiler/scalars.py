@@ -8,10 +8,10 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from eoc.probe.maps.formulas import FORMULAS
-from eoc.probe.maps.lowering import Lowering
-from eoc.probe.maps.replay import Replay
-from eoc.probe.maps.tape import Untraceable
+from eoc.dynamics.compiler.formulas import FORMULAS
+from eoc.dynamics.compiler.lowering import Lowering
+from eoc.dynamics.compiler.replay import Replay
+from eoc.dynamics.compiler.tape import Untraceable
 
 # Numba takes seconds to compile more than this.
 _MOST_NODES = 2500

@@ -10,10 +10,10 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from eoc.dynamics.compiled import vectors
-from eoc.dynamics.compiled.driver import run_once
-from eoc.dynamics.compiled.sources import define
-from eoc.probe.maps.loops import FIELDS, Program, aligned_copy
+from eoc.dynamics.compiler import vectors
+from eoc.dynamics.compiler.driver import run_once
+from eoc.dynamics.compiler.loops import FIELDS, Program, aligned_copy
+from eoc.dynamics.compiler.sources import define
 
 _TEMPLATE = """
 def NAME(w, code, count, indices, weights):

@@ -8,9 +8,9 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from eoc.probe.maps.layers import ACTIVATIONS, Layer, fixed_layer, multiplications
-from eoc.probe.maps.rules import RESHAPES, Rule, rule_for
-from eoc.probe.maps.tape import Slot, Step, Tape, cast
+from eoc.dynamics.compiler.affine import ACTIVATIONS, Layer, fixed_layer, multiplications
+from eoc.dynamics.compiler.rules import RESHAPES, Rule, rule_for
+from eoc.dynamics.compiler.tape import Slot, Step, Tape, cast
 from eoc.probe.nested import map_tensors
 
 # With so many arguments, torch's own function is the same operation, and half as dear to call.

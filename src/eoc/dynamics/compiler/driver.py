@@ -5,7 +5,7 @@ from typing import Any
 import numba
 import numpy as np
 
-from eoc.dynamics.compiled.vectors import execute
+from eoc.dynamics.compiler.vectors import execute
 from eoc.dynamics.record import PULL_BACK, free_steps
 
 _compiled = numba.njit(

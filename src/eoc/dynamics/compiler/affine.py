@@ -9,7 +9,7 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from eoc.probe.maps.tape import Slot, Step, aten, is_recording
+from eoc.dynamics.compiler.tape import Slot, Step, aten, is_recording
 from eoc.probe.products import LEAST_PRODUCTS, linear, suits_onednn
 
 # Each activation in place, then its tangents in place.

@@ -5,14 +5,14 @@ from typing import Any
 
 import numpy as np
 
-from eoc.dynamics.compiled.path import CompiledPath
+from eoc.dynamics.compiler.loops import lower
+from eoc.dynamics.compiler.path import CompiledPath
+from eoc.dynamics.compiler.tape import Untraceable
 from eoc.dynamics.norms import NormProbe, sampled_times
 from eoc.dynamics.record import Orbits, Record, to_numpy
-from eoc.probe.maps.loops import lower
-from eoc.probe.maps.system import System, agree
-from eoc.probe.maps.tape import Untraceable
-lazy from eoc.dynamics.compiled.driver import advance_tiles
-lazy from eoc.dynamics.compiled.machine import Machine
+from eoc.dynamics.system import System, agree
+lazy from eoc.dynamics.compiler.driver import advance_tiles
+lazy from eoc.dynamics.compiler.machine import Machine
 
 # A tile of orbits should fill a matrix product's rows, and give each loop some length.
 _ROWS_A_PRODUCT, _ELEMENTS_A_LOOP = 8, 256

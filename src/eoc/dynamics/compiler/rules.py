@@ -11,7 +11,7 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from eoc.probe.maps.tape import Step, aten
+from eoc.dynamics.compiler.tape import Step, aten
 from eoc.probe.nested import tensors_in
 
 Rule = Callable[[Step, list[Any], list[Any], Any], Any]

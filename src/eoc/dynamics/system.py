@@ -11,13 +11,13 @@ from torch import Tensor
 from torch.nn.attention import SDPBackend, sdpa_kernel
 
 from eoc.core.errors import EocError
+from eoc.dynamics.compiler.replay import Replay
+from eoc.dynamics.compiler.tape import Tape, Untraceable, record
+from eoc.dynamics.differences import Differences
+from eoc.dynamics.recurrent import as_cell
+from eoc.dynamics.states import Layout, as_real_tensor
 from eoc.probe.isolation import Sandbox, blaming_model, isolated
-from eoc.probe.maps.differences import Differences
-from eoc.probe.maps.precision import widened
-from eoc.probe.maps.recurrent import as_cell
-from eoc.probe.maps.replay import Replay
-from eoc.probe.maps.states import Layout, as_real_tensor
-from eoc.probe.maps.tape import Tape, Untraceable, record
+from eoc.probe.precision import widened
 
 Stepper = Replay | Differences
 

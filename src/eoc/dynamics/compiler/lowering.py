@@ -14,8 +14,8 @@ import torch
 from torch import Tensor
 from torch._decomp import decomposition_table
 
-from eoc.probe.maps.formulas import FORMULAS, MOVES, REDUCTIONS, SHAPE_ONLY
-from eoc.probe.maps.tape import Slot, Step, Untraceable, aten, record
+from eoc.dynamics.compiler.formulas import FORMULAS, MOVES, REDUCTIONS, SHAPE_ONLY
+from eoc.dynamics.compiler.tape import Slot, Step, Untraceable, aten, record
 from eoc.probe.nested import map_tensors, tensors_in
 
 _PRODUCTS = ("mm", "bmm", "addmm", "baddbmm")
