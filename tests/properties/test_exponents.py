@@ -9,7 +9,8 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 import eoc
-from eoc.dynamics import compiled, maps
+from eoc.dynamics import maps
+from eoc.dynamics.compiler import choice
 
 seeds, few = st.integers(0, 2**16), settings(max_examples=8)
 
@@ -72,7 +73,7 @@ def test_the_compiled_and_general_paths_agree(size, k, seed, gain):
     f, starts = network(seed, size, gain)
     general = eoc.lyapunov_spectrum(f, starts[:1], k, steps=40, burn_in=5)
     with pytest.MonkeyPatch.context() as patch:
-        patch.setattr(compiled, "_LEAST_ELEMENTS", 0)
+        patch.setattr(choice, "_LEAST_ELEMENTS", 0)
         fast = eoc.lyapunov_spectrum(f, starts[:1], k, steps=40, burn_in=5)
     assert (general.path, fast.path) == ("general", "compiled")
     assert fast.value == pytest.approx(general.value, abs=1e-8)

@@ -6,6 +6,7 @@ import torch
 from torch import Tensor
 
 from eoc.core.errors import EocError
+from eoc.probe.differences import central_difference
 
 # Relative to the state. The second suits a map that rounds to float32 where we cannot reach,
 # and the third a map that stretches very fast.
@@ -32,7 +33,7 @@ class Differences:
     def step(self, x: Tensor, *given: Tensor) -> Tensor:
         return self._function(x.double(), *given).to(x.dtype)
 
-    def push(self, x: Tensor, tangents: Tensor, *given: Tensor) -> tuple[Tensor, Tensor]:
+    def jvp(self, x: Tensor, tangents: Tensor, *given: Tensor) -> tuple[Tensor, Tensor]:
         slopes = [self._slope(x, tangent, given, self._spacing) for tangent in tangents]
         return self.step(x, *given), torch.stack(slopes).to(x.dtype)
 
@@ -40,7 +41,7 @@ class Differences:
         x, v = x.double(), v.double()
         reach = spacing * x.abs().amax(1, keepdim=True).clamp(min=min(self._scale, 1.0))
         h = reach / v.abs().amax(1, keepdim=True).clamp(min=1e-200)
-        return (self._function(x + h * v, *given) - self._function(x - h * v, *given)) / (2 * h)
+        return central_difference(lambda x: [self._function(x, *given)], [x], [v], h)[0]
 
     def _trusted_spacing(self, x: Tensor, given: tuple[Tensor, ...], obstacle: str) -> float:
         """The first spacing whose slopes do not change when it is narrowed."""

@@ -111,7 +111,7 @@ class _FirstOrbit:
         tangents = torch.from_numpy(np.ascontiguousarray(vectors)).to(self._start)[:, None]
         chunks = tangents.split(max(1, _ELEMENTS_AT_ONCE // self._stepper.footprint))
         batch = self.batch(x)
-        pushed = [self._stepper.push(batch, t.expand(-1, *batch.shape))[1][:, 0] for t in chunks]
+        pushed = [self._stepper.jvp(batch, t.expand(-1, *batch.shape))[1][:, 0] for t in chunks]
         return to_numpy(torch.cat(pushed))
 
     def operator(self, x: np.ndarray, shift: float) -> Any:

@@ -85,7 +85,7 @@ class GeneralPath:
                     self._probe = self._probe or NormProbe(self.system, orbits)
                     lengths = self._probe(x, *given, brief=brief)
                     self._samples.append((log_norm, len(sampled), lengths))
-                x, tangents = stepper.push(x, tangents, *given)
+                x, tangents = stepper.jvp(x, tangents, *given)
                 if time >= tail_from:
                     states.append(x)
             if states:

@@ -50,7 +50,7 @@ class NormProbe:
             signs = self._orbits.own(self._pool[shift:], x.shape[1])
         lengths = []
         for chunk in probes.split(self._at_once):
-            pushed = self._stepper.push(x, chunk if signs is None else chunk * signs, *given)[1]
+            pushed = self._stepper.jvp(x, chunk if signs is None else chunk * signs, *given)[1]
             lengths.append(torch.linalg.vector_norm(pushed, dim=2))
         return torch.cat(lengths)
 

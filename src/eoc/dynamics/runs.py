@@ -13,6 +13,7 @@ from torch import Tensor
 from eoc.core.errors import EocError, require_int
 from eoc.dynamics.compiler.choice import repaying_kinds
 from eoc.dynamics.compiler.path import CompiledPath
+from eoc.dynamics.compiler.tape import Untraceable
 from eoc.dynamics.general import GeneralPath
 from eoc.dynamics.phases import Fates
 from eoc.dynamics.record import SKETCH_SIZE, Orbits, Record, to_numpy
@@ -92,8 +93,8 @@ class Run:
         for kind in repaying_kinds(self.system, self.orbits, steps):
             if isinstance(self.path, GeneralPath) and kind not in self._tried:
                 self._tried.append(kind)
-                # Whatever the obstacle is, the general path can run this map.
-                with suppress(Exception):
+                # The map has no such form, or fails at the states where that form is checked.
+                with suppress(Untraceable, EocError):
                     self.path = kind(self.system, self.orbits, self.path.tick)
 
     def burn(self, steps: int) -> None:

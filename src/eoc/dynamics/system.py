@@ -1,5 +1,6 @@
 """A user's map, isolated and checked, as one function of flat states."""
 
+import re
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from itertools import product
@@ -8,16 +9,17 @@ from typing import Any
 import numpy as np
 import torch
 from torch import Tensor
-from torch.nn.attention import SDPBackend, sdpa_kernel
 
 from eoc.core.errors import EocError
 from eoc.dynamics.compiler.replay import Replay
-from eoc.dynamics.compiler.tape import Tape, Untraceable, record
+from eoc.dynamics.compiler.tape import REFUSALS, Untraceable, record
+from eoc.dynamics.compiler.unfused import Unfused
 from eoc.dynamics.differences import Differences
 from eoc.dynamics.recurrent import as_cell
 from eoc.dynamics.states import Layout, as_real_tensor
+from eoc.probe.internals import DispatchMode
 from eoc.probe.isolation import Sandbox, blaming_model, isolated
-from eoc.probe.precision import widened
+from eoc.probe.precision import is_reduced, widened, widest_dtype, without_autocast
 
 Stepper = Replay | Differences
 
@@ -55,6 +57,7 @@ class System:
                 f"a batch of {self.starts}, like x0, or of 1."
             )
         self._choose_precision(sandbox)
+        self._avoid_reduced_precision()
         self._steppers: dict[int, Stepper] = {}
         self._check_deterministic_rows()
 
@@ -91,8 +94,8 @@ class System:
 
     def __call__(self, x: Tensor, *given: Tensor) -> Tensor:
         """One step of the user's own code."""
-        with blaming_model("f failed along an orbit"):
-            return self._flat(x, *given).detach()
+        with Unfused():
+            return self._step(x, *given)
 
     def stepper(self, rows: Tensor) -> Stepper:
         """Steps and Jacobian products, for batches of as many orbits as `rows`."""
@@ -101,7 +104,9 @@ class System:
             try:
                 self._steppers[len(rows)] = self._replay(x, *given)
             except Untraceable as obstacle:
-                function = self if self.dtype == torch.float64 else widened(self, torch.float64)
+                function: Callable[..., Tensor] = self._step
+                if self.dtype != torch.float64:
+                    function = widened(function, torch.float64)
                 self._steppers[len(rows)] = Differences(function, x, tuple(given), str(obstacle))
         return self._steppers[len(rows)]
 
@@ -111,34 +116,25 @@ class System:
         stepper = self.stepper(rows)
         return max(stepper.work / len(rows), 1), stepper.footprint / len(rows)
 
-    def _flat(self, x: Tensor, *given: Tensor) -> Tensor:
+    def _apply(self, x: Tensor, *given: Tensor) -> Tensor:
+        """The one place where f is called."""
         state, given = self.layout.unpack(x.clone()), tuple(value.clone() for value in given)
         result = self._f(*given, state) if self._params is None else self._f(state, *given)
-        return self.layout.pack(result, len(x)).to(x.dtype)
+        return self.layout.pack(result, len(x))
 
-    def _record(self, *inputs: Tensor) -> Tape:
-        # Fused attention and recurrent kernels have no forward derivative.
-        before = torch._C._get_mkldnn_enabled(), torch._C._get_cudnn_enabled()
-        torch._C._set_mkldnn_enabled(False)
-        torch._C._set_cudnn_enabled(False)
-        try:
-            with sdpa_kernel(SDPBackend.MATH):
-                return record(self._flat, inputs)
-        finally:
-            torch._C._set_mkldnn_enabled(before[0])
-            torch._C._set_cudnn_enabled(before[1])
+    def _step(self, x: Tensor, *given: Tensor) -> Tensor:
+        with blaming_model("f failed along an orbit"):
+            return self._apply(x, *given).to(x.dtype).detach()
 
     def _replay(self, x: Tensor, *given: Tensor) -> Replay:
         # Checked at a state that the tape has not seen, in case something hid from the recorder.
         elsewhere = 0.9 * x + 0.03
         try:
-            replay = Replay(self._record(x, *given))
-            found = replay.push(elsewhere, torch.ones_like(x).expand(2, -1, -1), *given)[0]
-            faithful = agree(found, self._flat(elsewhere, *given))
-        except Untraceable:
-            raise
-        except Exception as error:
-            raise Untraceable(f"an operation has no forward derivative ({error})") from error
+            replay = Replay(record(self, (x, *given)))
+            found = replay.jvp(elsewhere, torch.ones_like(x).expand(2, -1, -1), *given)[0]
+            faithful = agree(found, self(elsewhere, *given))
+        except (EocError, *REFUSALS) as error:
+            raise Untraceable(f"an operation has no derivative ({error})") from error
         if not faithful:
             raise Untraceable("it computes outside torch")
         return replay
@@ -146,8 +142,7 @@ class System:
     def _choose_precision(self, sandbox: Sandbox) -> None:
         """Take the first precision, and batch size, that f accepts."""
         f, failures = self._f, []
-        float32, float64 = torch.float32, torch.float64
-        widest = float32 if self.device.type == "mps" else float64
+        float32, widest = torch.float32, widest_dtype(self.device)
         options = [(widest, False), (float32, False), (float32, True), (widest, True)]
         if sandbox.dtype == float32:
             options = options[1:]
@@ -159,7 +154,7 @@ class System:
             self._f = widened(f, dtype) if widen else f
             try:
                 return self._require_precision(f, sandbox)
-            except Exception as error:
+            except Exception as error:  # The user's code may refuse in any way.
                 failures.append(error)
         ours = [error for error in failures if isinstance(error, EocError)]
         with blaming_model(_FAILED):
@@ -169,12 +164,25 @@ class System:
         """Run f once, and widen it if it narrows the state by itself."""
         # Fewer rows than f was given, where possible, to see whether it is bound to that many.
         x, *given = self.first(self.sample(1 if self.orbits == 2 else 2))
-        state = self.layout.unpack(x)
-        result = self._f(*given, state) if self._params is None else self._f(state, *given)
-        if self.layout.pack(result, len(x)).dtype.itemsize < self.dtype.itemsize:
+        if self._apply(x, *given).dtype.itemsize < self.dtype.itemsize:
             if sandbox.dtype == torch.float32 and self.size > _MOST_FLOAT64_COORDINATES:
                 self.dtype = torch.float32
             self._f = widened(f, self.dtype)
+
+    def _avoid_reduced_precision(self) -> None:
+        """Iterate in float64 if the caller lets torch round the map's float32 products further."""
+        reduced = {kind for kind in ("matmul", "conv", "rnn") if is_reduced(self.device, kind)}
+        if self.dtype != torch.float32 or not reduced:
+            return
+        rows, f = self.sample(2), self._f
+        with _KernelKinds() as used:
+            self(*self.first(rows))
+        if reduced & used.kinds:
+            self._f, self.dtype = widened(f, torch.float64), torch.float64
+            try:
+                self(*self.first(rows))
+            except EocError:  # Such as TorchScript, whose tensors cannot be reached.
+                self._f, self.dtype = f, torch.float32
 
     def _check_deterministic_rows(self) -> None:
         x, *given = self.first(self.sample(2))
@@ -190,6 +198,18 @@ class System:
                 "f mixes the rows of its batch, but each row must be an orbit of its own. Put the "
                 "batch first (batch_first=True), or add a batch axis to x0 if it is one state."
             )
+
+
+class _KernelKinds(DispatchMode):
+    """Which of torch's precision settings apply. Our own steps multiply matrices in any case."""
+
+    def __init__(self) -> None:
+        super().__init__()
+        self.kinds = {"matmul"}
+
+    def __torch_dispatch__(self, op: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
+        self.kinds.update(re.findall("conv(?!ert)|rnn", op.__name__))
+        return op(*args, **(kwargs or {}))
 
 
 def agree(first: Tensor, second: Tensor, slack: float = 1.0) -> bool:
@@ -216,5 +236,10 @@ def running(
         raise EocError(f"f must be a function or an instance of a module, not {f!r}.")
     parts = x0 if isinstance(x0, tuple | list) else [x0]
     devices = {part.device for part in parts if isinstance(part, Tensor)}
-    with isolated(f, seed=seed, devices=devices) as sandbox:
+    with (
+        torch.inference_mode(False),
+        torch.enable_grad(),
+        isolated(f, seed=seed, devices=devices) as sandbox,
+        without_autocast({*devices, *filter(None, [sandbox.device])}),
+    ):
         yield System(sandbox, sandbox.model, x0, drive, params)

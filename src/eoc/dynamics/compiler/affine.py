@@ -1,16 +1,18 @@
-"""Dense and convolutional layers with fixed weights, laid out once for many calls.
+"""Matrix products and convolutions with fixed weights, laid out once for many calls.
 
-A layer absorbs the activation that follows it, and returns its result with the result's tangents.
+Each absorbs the activation that follows it, and returns its result with the result's tangents.
 """
 
 import math
+from functools import cached_property
 from typing import Any
 
 import torch
 from torch import Tensor
 
+from eoc.dynamics.compiler.formulas import PRODUCTS
 from eoc.dynamics.compiler.tape import Slot, Step, aten, is_recording
-from eoc.probe.products import LEAST_PRODUCTS, linear, suits_onednn
+from eoc.probe.products import onednn_linear, repays_onednn, suits_onednn
 
 # Each activation in place, then its tangents in place.
 ACTIVATIONS: dict[Any, tuple[Any, Any]] = {
@@ -23,34 +25,42 @@ ACTIVATIONS: dict[Any, tuple[Any, Any]] = {
         lambda t, y: aten.tanh_backward.grad_input(t, y, grad_input=t),
     ),
 }
-_onednn: Any = torch.ops.mkldnn
 
 
-class Layer:
+class Affine:
     """Call it with an input and its tangents, or None."""
 
     def __init__(self, source: Slot, weight: Tensor, bias: Tensor | None) -> None:
         self.source, self.weight, self.bias = source, weight, bias
         self.activation: tuple[Any, Any] | None = None
-        self._suits_onednn = suits_onednn(weight)
-        self._packed: Tensor | None = None
 
     def __call__(self, x: Tensor, tangents: Tensor | None) -> tuple[Tensor, Tensor | None]:
-        y, tangents = self._affine(x, tangents)
+        y, tangents = self._apply(x, tangents)
         if self.activation is not None:
             self.activation[0](y)
             if tangents is not None:
                 self.activation[1](tangents, y)
         return y, tangents
 
-    def _affine(self, x: Tensor, tangents: Tensor | None) -> tuple[Tensor, Tensor | None]:
+    def _apply(self, x: Tensor, tangents: Tensor | None) -> tuple[Tensor, Tensor | None]:
         raise NotImplementedError
 
 
-class _Dense(Layer):
-    _columns: Tensor | None = None
+class _Dense(Affine):
+    def __init__(self, source: Slot, weight: Tensor, bias: Tensor | None) -> None:
+        super().__init__(source, weight, bias)
+        self._suits_onednn = suits_onednn(weight)
 
-    def _affine(self, x: Tensor, tangents: Tensor | None) -> tuple[Tensor, Tensor | None]:
+    @cached_property
+    def _by_rows(self) -> Tensor:
+        return self.weight.contiguous()
+
+    @cached_property
+    def _by_columns(self) -> Tensor:
+        """MKL is up to twice as fast on this layout."""
+        return self.weight.t().contiguous() if self.weight.is_cpu else self.weight.t()
+
+    def _apply(self, x: Tensor, tangents: Tensor | None) -> tuple[Tensor, Tensor | None]:
         if tangents is None:
             return self._product(x, self.bias), None
         # One product for both, since a small batch spends most of its time reading the weights.
@@ -60,38 +70,31 @@ class _Dense(Layer):
         return y if self.bias is None else y.add_(self.bias), both[rows:].view(k, rows, -1)
 
     def _product(self, x: Tensor, bias: Tensor | None) -> Tensor:
-        rows = x.shape[0]
-        if not self._suits_onednn or is_recording() or rows * self.weight.numel() < LEAST_PRODUCTS:
-            if self._columns is None:  # MKL is up to twice as fast on this layout.
-                self._columns = self.weight.t().contiguous() if x.is_cpu else self.weight.t()
-            return x @ self._columns if bias is None else torch.addmm(bias, x, self._columns)
-        if self._packed is None:
-            self._packed = _onednn._reorder_linear_weight(self.weight.contiguous(), max(rows, 16))
-        return linear(x.contiguous(), self._packed, bias)
+        if self._suits_onednn and repays_onednn(x.shape[0], self.weight) and not is_recording():
+            return onednn_linear(x, self._by_rows, bias)
+        return x @ self._by_columns if bias is None else torch.addmm(bias, x, self._by_columns)
 
 
 def _stacked(x: Tensor, tangents: Tensor) -> Tensor:
-    """The rows of `x`, then those of its tangents. After a dense layer they lie so already."""
-    base = x._base
+    """The rows of `x`, then those of its tangents. After a product they lie so already."""
     if (
-        base is not None
-        and base is tangents._base
-        and base.shape == ((1 + tangents.shape[0]) * x.shape[0], x.shape[1])
-        and (x.storage_offset(), tangents.storage_offset()) == (0, x.numel())
+        x.untyped_storage() is tangents.untyped_storage()
+        and tangents.storage_offset() == x.storage_offset() + x.numel()
         and x.is_contiguous()
         and tangents.is_contiguous()
     ):
-        return base
+        rows, width = x.shape
+        return x.as_strided(((1 + tangents.shape[0]) * rows, width), (width, 1))
     return torch.cat([x, tangents.flatten(0, 1)])
 
 
-class _Convolution(Layer):
+class _Convolution(Affine):
     def __init__(self, step: Step) -> None:
         source, weight, bias, *self._settings = step.args
         self._order = torch.channels_last if weight.ndim == 4 else torch.contiguous_format
         super().__init__(source, weight.contiguous(memory_format=self._order), bias)
 
-    def _affine(self, x: Tensor, tangents: Tensor | None) -> tuple[Tensor, Tensor | None]:
+    def _apply(self, x: Tensor, tangents: Tensor | None) -> tuple[Tensor, Tensor | None]:
         y = self._convolve(x, self.bias)
         if tangents is None:
             return y, None
@@ -99,19 +102,11 @@ class _Convolution(Layer):
 
     def _convolve(self, x: Tensor, bias: Tensor | None) -> Tensor:
         x = x.contiguous(memory_format=self._order)
-        stride, padding, dilation, transposed, _, groups = self._settings
-        planar = x.ndim == 4 and len(stride) == len(padding) == len(dilation) == 2
-        if not self._suits_onednn or not planar or transposed:
-            return torch.convolution(x, self.weight, bias, *self._settings)
-        settings = (padding, stride, dilation, groups)
-        if self._packed is None:
-            self._packed = _onednn._reorder_convolution_weight(self.weight, *settings, x.shape)
-        convolve = _onednn._convolution_pointwise.default
-        return convolve(x, self._packed, bias, *settings, "none", [], "")
+        return torch.convolution(x, self.weight, bias, *self._settings)
 
 
-def fixed_layer(step: Step) -> Layer | None:
-    """The layer that this step is, if its weights are constant."""
+def fixed_affine(step: Step) -> Affine | None:
+    """The affine map that this step is, if its weights are constant."""
     convolves = step.op is aten.convolution.default
     if step.kwargs or not (convolves or step.op in (aten.mm.default, aten.addmm.default)):
         return None
@@ -129,7 +124,7 @@ def fixed_layer(step: Step) -> Layer | None:
 def multiplications(step: Step) -> int:
     """Roughly what a step costs."""
     results = math.prod(step.outputs[0].shape)
-    if step.name in ("mm", "bmm", "addmm", "baddbmm"):
+    if step.name in PRODUCTS:
         return results * step.args[-1].shape[-2]
     if step.name == "convolution":
         return results * math.prod(step.args[1].shape[1:])

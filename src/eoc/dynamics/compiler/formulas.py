@@ -50,7 +50,9 @@ MOVES: dict[str, tuple[int, ...] | None] = {
     "index_copy": (0, 3),
 }
 REDUCTIONS = {"sum": "add", "mean": "add", "amax": "maximum", "amin": "minimum"}
+PRODUCTS = ("mm", "bmm", "addmm", "baddbmm")
 SHAPE_ONLY = {
     **dict.fromkeys(("zeros_like", "new_zeros", "empty_like", "new_empty"), 0),
     **dict.fromkeys(("ones_like", "new_ones"), 1),
 }
+LOWERED = {*FORMULAS, *MOVES, *REDUCTIONS, *SHAPE_ONLY, *PRODUCTS, "pow", "clamp"}

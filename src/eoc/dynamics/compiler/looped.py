@@ -31,7 +31,7 @@ class LoopedPath(CompiledPath):
         self._machine = Machine(program)
         for states in (x, 0.3 - 0.8 * x):
             found = self._machine.step(states, tangents, *given)
-            wanted = system(states, *given), *replay.push(states, tangents, *given)[1]
+            wanted = system(states, *given), *replay.jvp(states, tangents, *given)[1]
             if not all(map(agree, found, wanted, strict=False)):
                 raise Untraceable("its loops give other numbers")
         self._sketch = np.eye(size) if orbits.sketch is None else to_numpy(orbits.sketch).T.copy()

@@ -51,10 +51,10 @@ class Program:
 
 
 def lower(replay: Replay, x: Tensor, tangents: Tensor, *given: Tensor) -> Program:
-    """The program of `replay.push` on arguments of these shapes, or `Untraceable`."""
+    """The program of `replay.jvp` on arguments of these shapes, or `Untraceable`."""
     loops = _Loops(x.numpy().dtype)
     inputs = [loops.allocate(tensor.shape, aligned=False) for tensor in (x, tangents, *given)]
-    results = loops.run(replay.push, (x, tangents, *given), inputs)
+    results = loops.run(replay.jvp, (x, tangents, *given), inputs)
     # A result may lie in the inputs, as when a map exchanges coordinates, and must not be lost.
     first_free = sum(tensor.numel() for tensor in inputs)
     results = [loops.each(_COPY, r) if r.min() < first_free else r for r in results]

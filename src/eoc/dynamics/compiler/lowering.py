@@ -5,21 +5,17 @@ join and reshape. The function that is recorded is a replay with tangents, so no
 written here.
 """
 
-import functools
 import math
 from collections.abc import Callable, Sequence
 from typing import Any
 
 import torch
 from torch import Tensor
-from torch._decomp import decomposition_table
 
-from eoc.dynamics.compiler.formulas import FORMULAS, MOVES, REDUCTIONS, SHAPE_ONLY
-from eoc.dynamics.compiler.tape import Slot, Step, Untraceable, aten, record
+from eoc.dynamics.compiler.decompositions import decomposition
+from eoc.dynamics.compiler.formulas import FORMULAS, MOVES, PRODUCTS, REDUCTIONS, SHAPE_ONLY
+from eoc.dynamics.compiler.tape import REFUSALS, Slot, Step, Untraceable, record
 from eoc.probe.nested import map_tensors, tensors_in
-
-_PRODUCTS = ("mm", "bmm", "addmm", "baddbmm")
-_KNOWN = {*FORMULAS, *MOVES, *REDUCTIONS, *SHAPE_ONLY, *_PRODUCTS, "pow", "clamp"}
 
 
 class Lowering:
@@ -44,10 +40,13 @@ class Lowering:
         self, function: Callable[..., Any], inputs: Sequence[Tensor], references: Sequence[Tensor]
     ) -> list[Tensor]:
         """References to what `function` returns, given `references` to its `inputs`."""
-        tape = record(function, inputs, _decompositions())
-        self._values.update(zip(tape.inputs, references, strict=True))
-        for step in tape.steps:
-            self._values.update(zip(step.outputs, tensors_in(self._apply(step)), strict=True))
+        try:
+            tape = record(function, inputs, decomposition)
+            self._values.update(zip(tape.inputs, references, strict=True))
+            for step in tape.steps:
+                self._values.update(zip(step.outputs, tensors_in(self._apply(step)), strict=True))
+        except REFUSALS as error:
+            raise Untraceable(f"an operation has no scalar form here ({error})") from error
         return [self.numbers(output) for output in tape.outputs]
 
     def numbers(self, value: Any) -> Tensor:
@@ -75,7 +74,7 @@ class Lowering:
             return self._move(step)
         if name in REDUCTIONS:
             return self._reduce(step)
-        if name in _PRODUCTS and not step.kwargs:
+        if name in PRODUCTS and not step.kwargs:
             total = self.product(*args[-2:])
             return self.each(FORMULAS["add"], total, self.numbers(args[0])) if args[2:] else total
         return self._elementwise(step)
@@ -122,27 +121,3 @@ class Lowering:
         if step.name == "mean":
             total = self.each(FORMULAS["div"], total, self.numbers(terms.shape[-1]))
         return total.view(step.outputs[0].shape)
-
-
-@functools.cache
-def _decompositions() -> dict[Any, Any]:
-    table: dict[Any, Any] = decomposition_table
-    torchs = {
-        op: rule
-        for op, rule in table.items()
-        if op.__name__.partition(".")[0].rstrip("_") not in {*_KNOWN, "var", "var_mean"}
-        and op.namespace == "aten"
-    }
-    # Torch's own end in a primitive that has no formula.
-    return torchs | {
-        aten.var_mean.correction: _variance_and_mean,
-        aten.var.correction: lambda *args, **kwargs: _variance_and_mean(*args, **kwargs)[0],
-    }
-
-
-def _variance_and_mean(
-    x: Tensor, dim: Any = None, *, correction: float | None = None, keepdim: bool = False
-) -> tuple[Tensor, Tensor]:
-    squares = (x - x.mean(dim, keepdim=True)).square().sum(dim, keepdim)
-    freedom = x.numel() // squares.numel() - (1 if correction is None else correction)
-    return squares / freedom, x.mean(dim, keepdim)

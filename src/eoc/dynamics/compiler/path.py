@@ -20,7 +20,7 @@ _WORK_A_THREAD = 2**24
 
 
 class CompiledPath:
-    """A subclass's constructor raises where the map has no such form.
+    """A subclass's constructor raises `Untraceable` where the map has no such form.
 
     Its `kernel(first, last, x, v, u, driven, lengths, tail_from, bounds, pulled, sums, sizes,
     tail)` advances the orbits from `first` to `last` in place, `lanes` at a time.

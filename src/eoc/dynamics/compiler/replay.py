@@ -8,7 +8,7 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from eoc.dynamics.compiler.affine import ACTIVATIONS, Layer, fixed_layer, multiplications
+from eoc.dynamics.compiler.affine import ACTIVATIONS, Affine, fixed_affine, multiplications
 from eoc.dynamics.compiler.rules import RESHAPES, Rule, rule_for
 from eoc.dynamics.compiler.tape import Slot, Step, Tape, cast
 from eoc.probe.nested import map_tensors
@@ -44,12 +44,12 @@ class Replay:
         alive = self.footprint = math.prod(tape.inputs[0].shape)
         for step in steps:
             moves = [_moves(arg, moving) for arg in step.args]
-            layer = isinstance(step.op, Layer)
-            rule = rule_for(step, moves) if any(moves) and not layer else None
-            if rule is not None or (layer and any(moves)):
+            affine = isinstance(step.op, Affine)
+            rule = rule_for(step, moves) if any(moves) and not affine else None
+            if rule is not None or (affine and any(moves)):
                 moving.update(step.outputs)
             done = {s for s in step.reads if last_reader[s] is step and s is not self._result}
-            run = step.op if layer else _runner(step)
+            run = step.op if affine else _runner(step)
             self._program.append(
                 (
                     step,
@@ -68,10 +68,10 @@ class Replay:
         """The next states."""
         return self._run(x, None, given)[0]
 
-    def push(self, x: Tensor, tangents: Tensor, *given: Tensor) -> tuple[Tensor, Tensor]:
+    def jvp(self, x: Tensor, tangents: Tensor, *given: Tensor) -> tuple[Tensor, Tensor]:
         """The next states, and the Jacobian's products with `tangents`, of shape (k, rows, N)."""
-        y, pushed = self._run(x, tangents, given)
-        return y, tangents.new_zeros(tangents.shape) if pushed is None else pushed
+        y, products = self._run(x, tangents, given)
+        return y, tangents.new_zeros(tangents.shape) if products is None else products
 
     def _run(self, x: Tensor, start: Tensor | None, given: tuple[Tensor, ...]) -> Any:
         if type(self._result) is not Slot:
@@ -79,7 +79,7 @@ class Replay:
         values: dict[int, Any] = dict(enumerate((x, *given)))
         tangents = {0: start}
         for step, run, rule, target, places, last_reads in self._program:
-            if isinstance(run, Layer):
+            if isinstance(run, Affine):
                 source = places[0][1]
                 values[target], tangents[target] = run(values[source], tangents.get(source))
             else:
@@ -109,7 +109,7 @@ class Replay:
 
 
 def _simplified(tape: Tape) -> tuple[list[Step], Any]:
-    """The steps without those that change nothing, and with layers fused; then the result."""
+    """The steps without those that change nothing, and with activations fused; then the result."""
     same: dict[Slot, Slot] = {}
     plain = []
     for step in tape.steps:
@@ -123,9 +123,9 @@ def _simplified(tape: Tape) -> tuple[list[Step], Any]:
     readers = Counter([result, *(slot for step in plain for slot in step.reads)])
     steps: list[Step] = []
     for step in plain:
-        before = steps[-1] if steps and isinstance(steps[-1].op, Layer) else None
-        if layer := fixed_layer(step):
-            steps.append(Step(layer, (layer.source,), {}, step.outputs))
+        before = steps[-1] if steps and isinstance(steps[-1].op, Affine) else None
+        if affine := fixed_affine(step):
+            steps.append(Step(affine, (affine.source,), {}, step.outputs))
         elif (
             before is not None
             and before.op.activation is None
@@ -157,7 +157,7 @@ def _moves(arg: Any, moving: set[Slot]) -> bool:
 
 def _runner(step: Step) -> Any:
     if step.name in RESHAPES and step.reads[0].dtype == step.outputs[0].dtype:
-        # Layers may lay their results out differently than when recorded, which `view` refuses.
+        # An `Affine` may lay its results out differently than when recorded, which `view` refuses.
         return lambda x, *_: x.reshape(step.outputs[0].shape)
     run = step.op
     if (

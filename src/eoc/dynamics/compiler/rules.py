@@ -1,8 +1,8 @@
 """How each operation on a tape carries tangents.
 
 A tangent has its tensor's shape after one leading axis of k directions, and None stands for zero.
-A rule takes the step, its arguments, their tangents and its result. torch's forward mode serves
-every operation that has no rule here, but costs about fifty times as much a call.
+A rule takes the step, its arguments, their tangents and its result. Autograd serves every
+operation that has no rule here, but costs many times as much a call.
 """
 
 from collections.abc import Callable
@@ -12,7 +12,7 @@ import torch
 from torch import Tensor
 
 from eoc.dynamics.compiler.tape import Step, aten
-from eoc.probe.nested import tensors_in
+from eoc.probe.nested import map_tensors, tensors_in
 
 Rule = Callable[[Step, list[Any], list[Any], Any], Any]
 
@@ -62,16 +62,16 @@ def rule_for(step: Step, moving: list[bool]) -> Rule | None:
     name = step.name
     types = [slot.dtype for slot in (*step.outputs, *step.reads)]
     if any(dtype.is_complex for dtype in types):
-        return _forward_mode
+        return _by_autograd
     if name in _FLAT or not any(slot.dtype.is_floating_point for slot in step.outputs):
         return None
     if name in _RULES and not step.kwargs.get("rounding_mode"):
         return _RULES[name]
     if any(moving[1:]):
-        return _forward_mode
+        return _by_autograd
     if name in _UNARY and not (name == "pow" and step.op is not aten.pow.Tensor_Scalar):
         if name in ("remainder", "fmod") and step.outputs[0].shape != step.args[0].shape:
-            return _forward_mode
+            return _by_autograd
         unary = _UNARY[name]
         return lambda step, args, tangents, y: unary(tangents[0], y, *args, **step.kwargs)
     return _rule_of_first_argument(step)
@@ -103,11 +103,9 @@ def _rule_of_first_argument(step: Step) -> Rule:
         return _softmax
     if name == "native_layer_norm":
         return _layer_norm
-    if name == "native_batch_norm" and not step.args[5]:
-        return _frozen_batch_norm
     if name == "max_pool2d_with_indices":
         return _max_pool
-    return _forward_mode
+    return _by_autograd
 
 
 def _folded(linear: Callable[[Tensor], Tensor], tangent: Tensor) -> Tensor:
@@ -192,7 +190,7 @@ def _join(step: Step, args: list[Any], t: list[Any], y: Tensor) -> Tensor:
 
 def _put(step: Step, args: list[Any], t: list[Any], y: Tensor) -> Tensor:
     if step.op is aten.put.default:
-        return _forward_mode(step, args, t, y)
+        return _by_autograd(step, args, t, y)
     base, values = (part.reshape(len(part), -1) for part in _filled(args[::2], t[::2]))
     return base.index_copy(1, args[1].reshape(-1), values).view(-1, *y.shape)
 
@@ -211,12 +209,6 @@ def _layer_norm(step: Step, args: list[Any], t: list[Any], result: Any) -> Any:
     return change * (inverse if weight is None else inverse * weight), None, None
 
 
-def _frozen_batch_norm(step: Step, args: list[Any], t: list[Any], result: Any) -> Any:
-    x, weight, variance, epsilon = args[0], args[1], args[4], args[7]
-    gain = (variance + epsilon).rsqrt() * (1 if weight is None else weight)
-    return t[0] * gain.view(-1, *[1] * (x.ndim - 2)), None, None
-
-
 def _max_pool(step: Step, args: list[Any], t: list[Any], result: Any) -> Any:
     # With the channels last, the gather reads and writes memory in order.
     pixels, winners = (part.flatten(-2).transpose(-1, -2) for part in (t[0], result[1]))
@@ -224,21 +216,45 @@ def _max_pool(step: Step, args: list[Any], t: list[Any], result: Any) -> Any:
     return picked.transpose(-1, -2).unflatten(-1, result[0].shape[-2:]), None
 
 
-def _forward_mode(step: Step, args: list[Any], t: list[Any], y: Any) -> Any:
-    places = [place for place, tangent in enumerate(t) if tangent is not None]
-    results = tensors_in(y)
-    smooth = [result.is_floating_point() or result.is_complex() for result in results]
+@torch.enable_grad()
+def _by_autograd(step: Step, args: list[Any], t: list[Any], y: Any) -> Any:
+    """The VJP u -> Jᵀu is linear, so its own VJP is the JVP v -> Jv.
 
-    def call(*moving: Tensor) -> list[Tensor]:
-        given = dict(zip(places, moving, strict=True))
-        result = step.op(*(given.get(i, arg) for i, arg in enumerate(args)), **step.kwargs)
-        return [part for part, keep in zip(tensors_in(result), smooth, strict=True) if keep]
+    Torch's forward mode would do, but its levels are process-wide: two threads cannot both use it.
+    """
+    pointwise = torch.Tag.pointwise in step.op.tags and isinstance(y, Tensor)
+    pointwise = pointwise and not any(part.is_complex() for part in tensors_in([y, args]))
+    inputs, tangents = list[Tensor](), list[Tensor]()
 
-    primals = tuple(args[place].contiguous() for place in places)
-    tangents = [t[place].contiguous() for place in places]
-    moved = iter(_each(lambda *v: torch.func.jvp(call, primals, v)[1], *tangents))
-    carried = [next(moved) if keep else None for keep in smooth]
-    return carried[0] if isinstance(y, Tensor) else carried
+    def tracked(arg: Any, tangent: Any) -> Any:
+        if isinstance(tangent, list):
+            return [tracked(*pair) for pair in zip(arg, tangent, strict=True)]
+        if tangent is None:  # Autograd refuses to keep a tensor made in inference mode.
+            return map_tensors(lambda c: c.clone() if c.is_inference() else c, arg)
+        inputs.append((arg.expand_as(y) if pointwise else arg).contiguous().detach())
+        tangents.append(tangent)
+        return inputs[-1].requires_grad_()
+
+    results = tensors_in(step.op(*tracked(args, t), **step.kwargs))
+    smooth = [result for result in results if result.requires_grad]
+    if not smooth:
+        return None
+    if pointwise:  # The Jacobian is diagonal, so one VJP serves every direction.
+        slopes = torch.autograd.grad(smooth, inputs, torch.ones_like(y), materialize_grads=True)
+        return _combination(y, *zip(tangents, slopes, strict=True))
+    cotangents = [torch.zeros_like(result, requires_grad=True) for result in smooth]
+    vjps = torch.autograd.grad(smooth, inputs, cotangents, create_graph=True, allow_unused=True)
+    live = [i for i, vjp in enumerate(vjps) if vjp is not None and vjp.requires_grad]
+    if not live:
+        return None
+    directions = [
+        torch.autograd.grad([vjps[i] for i in live], cotangents, v, True, allow_unused=True)
+        for v in zip(*(tangents[i] for i in live), strict=True)
+    ]
+    columns = zip(*directions, strict=True)
+    jvps = iter([None if parts[0] is None else torch.stack(parts) for parts in columns])
+    found = [next(jvps) if result.requires_grad else None for result in results]
+    return found[0] if isinstance(y, Tensor) else found
 
 
 _RULES: dict[str, Rule] = {

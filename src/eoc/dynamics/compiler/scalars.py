@@ -39,7 +39,7 @@ def unroll(replay: Replay, x: Tensor, *given: Tensor) -> ScalarMap:
     for tensor, letter in zip((x, *given), "xu", strict=False):
         row = [graph.node(f"{letter}{i}") for i in range(tensor[0].numel())]
         references.append(_numbered(row, tensor.shape[1:]).expand(tensor.shape))
-    image, columns = graph.run(lambda x, *u: replay.push(x, basis, *u), (x, *given), references)
+    image, columns = graph.run(lambda x, *u: replay.jvp(x, basis, *u), (x, *given), references)
     return graph.program(image[0].tolist(), columns[:, 0].T.tolist())
 
 

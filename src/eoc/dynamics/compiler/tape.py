@@ -4,19 +4,27 @@ Recording happens below autograd, so `detach`, `no_grad` and a custom `backward`
 tape is what the function computes. Whatever does not depend on the inputs becomes a constant.
 """
 
-from collections.abc import Callable, Mapping, Sequence
+import functools
+from collections.abc import Callable, Sequence
+from contextvars import ContextVar
 from dataclasses import dataclass
 from typing import Any
 
 import torch
-from torch import Tensor
+from torch import Tensor, UntypedStorage
+from torch.fx.operator_schemas import get_signature_for_torch_op
 from torch.overrides import TorchFunctionMode
-from torch.utils._python_dispatch import TorchDispatchMode
 
+from eoc.probe.internals import DispatchMode, decomposed
 from eoc.probe.nested import map_tensors, tensors_in
 
 aten = torch.ops.aten
-_COMPOSITE = torch._C.DispatchKey.CompositeImplicitAutograd
+# Given an operator, the function to record in its place, or None.
+Rewrite = Callable[[Any], Callable[..., Any] | None]
+# How torch refuses arguments that an operation does not take, or a derivative that it lacks.
+REFUSALS = (RuntimeError, TypeError, ValueError, IndexError)
+
+_recording = ContextVar("recording", default=False)
 
 # These hand a tensor's numbers to Python without passing the dispatcher.
 _READERS = (Tensor.tolist, Tensor.numpy, Tensor.__array__, Tensor.data_ptr, Tensor.__dlpack__)
@@ -103,36 +111,39 @@ def _capacity(tensor: Tensor) -> int:
     return tensor.untyped_storage().nbytes() // tensor.element_size()
 
 
-def _address(tensor: Tensor) -> int | None:
-    return tensor.untyped_storage()._cdata if tensor.layout == torch.strided else None
+def _storage(tensor: Tensor) -> UntypedStorage | None:
+    return tensor.untyped_storage() if tensor.layout == torch.strided else None
 
 
-class _Recorder(TorchDispatchMode):
-    def __init__(self, rewrite: Mapping[Any, Callable[..., Any]]) -> None:
+@functools.cache
+def _defaults(op: Any) -> list[Any]:
+    """The default of each positional argument. The dispatcher leaves the last ones out."""
+    signatures: Any = get_signature_for_torch_op(op)
+    return [p.default for p in signatures[0].parameters.values() if p.kind is not p.KEYWORD_ONLY]
+
+
+class _Recorder(DispatchMode):
+    def __init__(self, rewrite: Rewrite) -> None:
         super().__init__()
         self.rewrite = rewrite
         self.steps: list[Step] = []
         self.slots = 0
         self.obstacle: str | None = None
-        self.memories: dict[int | None, _Memory] = {}
+        self.memories: dict[UntypedStorage | None, _Memory] = {}
         self.views: dict[int, tuple[Slot | Tensor, int]] = {}
-        self.kept: list[Tensor] = []  # So that no id or address is used twice.
-
-    @classmethod
-    def _should_skip_dynamo(cls) -> bool:
-        return False  # Otherwise torch imports its compiler, which takes a second.
+        self.kept: list[Tensor] = []  # So that no id is used twice.
 
     def depends(self, tensor: Tensor) -> bool:
-        return _address(tensor) in self.memories
+        return _storage(tensor) in self.memories
 
     def new_slot(self, like: Tensor) -> Slot:
         self.slots += 1
         return Slot(self.slots - 1, like.shape, like.dtype)
 
     def bind(self, tensor: Tensor, slot: Slot) -> Slot:
-        if _address(tensor) is None:
+        if _storage(tensor) is None:
             raise Untraceable("it makes a sparse or opaque tensor")
-        memory = self.memories.setdefault(_address(tensor), _Memory(tensor, slot))
+        memory = self.memories.setdefault(_storage(tensor), _Memory(tensor, slot))
         self.views[id(tensor)] = slot, memory.writes
         self.kept.append(tensor)
         return slot
@@ -142,7 +153,7 @@ class _Recorder(TorchDispatchMode):
         return self.steps[-1].outputs[0]
 
     def read(self, tensor: Tensor) -> Slot | Tensor:
-        memory = self.memories.get(_address(tensor))
+        memory = self.memories.get(_storage(tensor))
         if memory is None:
             return tensor.detach()
         slot, writes = self.views.get(id(tensor), (tensor, -1))
@@ -158,13 +169,11 @@ class _Recorder(TorchDispatchMode):
         kwargs = kwargs or {}
         if self.obstacle or not any(map(self.depends, tensors_in((args, kwargs)))):
             return op(*args, **kwargs)
-        # Where autograd is bypassed, composite operations arrive whole.
-        composite = torch._C._dispatch_has_kernel_for_dispatch_key(op.name(), _COMPOSITE)
-        if op in self.rewrite or composite:
-            with self:
-                result = self.rewrite.get(op, op.decompose)(*args, **kwargs)
-            if result is not NotImplemented:
-                return result
+        rewritten = self.rewrite(op) or functools.partial(decomposed, op)
+        with self:
+            result = rewritten(*args, **kwargs)
+        if result is not NotImplemented:
+            return result
         try:
             return self._record(op, args, kwargs)
         except Untraceable as obstacle:  # Not raised here, where the user's code could catch it.
@@ -189,9 +198,10 @@ class _Recorder(TorchDispatchMode):
             result = op(*args, **kwargs)
             self.views.pop(id(result), None)  # `read` will find it by its strides.
             return result
-        defaults = [a.default_value for a in op._schema.arguments[len(args) :] if not a.kwarg_only]
-        recorded = (*map_tensors(self.read, tuple(args)), *defaults)
-        if op._schema.is_mutable:
+        recorded = (*map_tensors(self.read, tuple(args)), *_defaults(op)[len(args) :])
+        if torch.Tag.out in op.tags:
+            raise Untraceable(f"it calls {op}")
+        if torch.Tag.inplace in op.tags:
             self._write(op, recorded, kwargs, args[0])
             return op(*args, **kwargs)
         result = op(*args, **kwargs)
@@ -206,11 +216,11 @@ class _Recorder(TorchDispatchMode):
             raise Untraceable(f"it calls {op}")
         if not self.depends(target):  # Keep what it held before the write.
             whole = target.detach().as_strided((_capacity(target),), (1,), 0)
-            self.memories[_address(target)] = _Memory(whole, whole.clone())
+            self.memories[_storage(target)] = _Memory(whole, whole.clone())
             args = (target.detach().clone(), *args[1:])
         slot = args[1] if op is aten.copy_.default else self.emit(pure, args, kwargs, target)
         slot = self.emit(cast, (slot, target.shape, target.dtype), {}, target)
-        memory = self.memories[_address(target)]
+        memory = self.memories[_storage(target)]
         if _geometry(target) == memory.geometry:
             memory.content = slot
         else:
@@ -235,19 +245,19 @@ class _ReadWatch(TorchFunctionMode):
 
 def is_recording() -> bool:
     """Whether a tape is being made, which takes only torch's plain operations."""
-    return torch._C._len_torch_dispatch_stack() > 0
+    return _recording.get()
 
 
 def record(
     function: Callable[..., Any],
     inputs: Sequence[Tensor],
-    rewrite: Mapping[Any, Callable[..., Any]] | None = None,
+    rewrite: Rewrite = lambda op: None,
 ) -> Tape:
-    """Record `function(*inputs)`, or raise `Untraceable`. `rewrite` breaks up the ops it names."""
-    recorder = _Recorder(rewrite or {})
+    """Record `function(*inputs)`, or raise `Untraceable`."""
+    recorder = _Recorder(rewrite)
     inputs = [tensor.clone(memory_format=torch.contiguous_format) for tensor in inputs]
     slots = [recorder.bind(tensor, recorder.new_slot(tensor)) for tensor in inputs]
-    with _ReadWatch(recorder), recorder:
+    with _recording.set(True), _ReadWatch(recorder), recorder:
         result = function(*inputs)
     if recorder.obstacle:
         raise Untraceable(recorder.obstacle)

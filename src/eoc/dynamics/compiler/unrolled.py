@@ -58,6 +58,9 @@ def _matches_eager(system: System, scalars: ScalarMap) -> bool:
         for row in range(len(x)):
             for letter, table in zip("xu", tables, strict=False):
                 names.update((f"{letter}{i}", value) for i, value in enumerate(table[row]))
-            exec(code, names)
+            try:
+                exec(code, names)
+            except ArithmeticError:  # Python refuses to divide by a literal zero.
+                return False
             found.append(names["image"])
     return agree(torch.from_numpy(np.array(found)).to(x), system(x, *given))

@@ -13,9 +13,9 @@ from scipy.optimize import nnls
 from torch import Tensor
 
 from eoc.core.progress import progress
-from eoc.info.numerics.tiles import full_precision
 from eoc.info.transforms import normal_scores, sketched, standardised, varying
 from eoc.info.variables import Classes, Values
+from eoc.probe.precision import full_precision
 from eoc.probe.products import fastest_linear
 
 _FOLDS = 5

@@ -10,8 +10,9 @@ from torch import Tensor
 
 from eoc.core.errors import EocError
 from eoc.core.progress import progress
-from eoc.info.numerics.tiles import FLOAT32_REACH, Block, full_precision, kernel_tile
+from eoc.info.numerics.tiles import FLOAT32_REACH, Block, kernel_tile
 from eoc.info.variables import Classes, Values
+from eoc.probe.precision import full_precision
 
 _MOST_ROWS = 1_000_000
 # Tall tiles multiply fastest, and narrow ones waste little along the diagonal.

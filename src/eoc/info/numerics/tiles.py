@@ -5,8 +5,7 @@ there it only screens, and the pairs near enough to matter are recomputed in flo
 """
 
 import math
-from collections.abc import Callable, Iterator
-from contextlib import contextmanager
+from collections.abc import Callable
 from dataclasses import dataclass
 from functools import cached_property
 
@@ -14,19 +13,11 @@ import torch
 from torch import Tensor
 
 from eoc.probe.products import fastest_linear
-from eoc.probe.switches import measuring_switches
 
 # Kernels below 2 ** _FLOOR count as zero. Its fourth power is still a normal float32.
 _FLOOR = -30.0
 # The squared lengths up to which each precision keeps an exponent right to about 3e-5.
 FLOAT32_REACH, _FLOAT64_REACH = 2.0**8, 2.0**36
-
-
-@contextmanager
-def full_precision(device: str) -> Iterator[None]:
-    """Keep the caller's autocast and TF32 settings out of our own products."""
-    with measuring_switches([torch.device(device)]):
-        yield
 
 
 @dataclass(frozen=True)
