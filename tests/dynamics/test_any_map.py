@@ -108,6 +108,10 @@ BODIES = {
     "extremes": lambda x, layer: torch.minimum(x, layer(x)).maximum(x[:, :1] - 1),
     "softmax": lambda x, layer: layer(x).softmax(1) - F.normalize(x) / 9,
     "fourier": lambda x, _: torch.fft.irfft(torch.fft.rfft(x) ** 2).tanh() / 4,
+    "broadcast": lambda x, layer: torch.atan2(layer(x), 2 + x[:, :1] ** 2),
+    "two results": lambda x, layer: torch.add(*torch.var_mean(layer(x), 1, keepdim=True)),
+    "sorted": lambda x, layer: layer(x).sort(1).values / 4 + x.max(1, keepdim=True).values / 9,
+    "inference": torch.inference_mode()(lambda x, layer: layer(x).square().tanh()),
     "out": lambda x, layer: torch.sin(layer(x).detach(), out=torch.empty_like(x)),
     **{
         function.__name__: lambda x, layer, function=function: function(layer(x))

@@ -76,6 +76,11 @@ def exchanged(x):
     return torch.cat([x[:, 7:], 0.5 * x[:, :7].tanh()], 1)
 
 
+def random_weights(layer):
+    nn.init.uniform_(layer.weight)
+    return layer
+
+
 def from_the_left(weight):
     return lambda x: (weight.to(x) @ x.T).T.exp().clamp(max=2) / 3
 
@@ -86,6 +91,8 @@ def from_the_left(weight):
     [
         lambda: ring,
         lambda: exchanged,
+        lambda: lambda x: nn.functional.pad(x, (2, 0), value=0.5).unfold(1, 3, 1).sum(2).sin(),
+        lambda: nn.Sequential(random_weights(nn.GroupNorm(4, 20)), nn.Mish(), nn.LogSoftmax(1)),
         lambda: from_the_left(torch.randn(20, 20) / 5),
         lambda: nn.Sequential(nn.Linear(20, 70), nn.SiLU(), nn.LayerNorm(70), nn.Linear(70, 20)),
         lambda: nn.Sequential(

@@ -111,8 +111,8 @@ class _FirstOrbit:
         tangents = torch.from_numpy(np.ascontiguousarray(vectors)).to(self._start)[:, None]
         chunks = tangents.split(max(1, _ELEMENTS_AT_ONCE // self._stepper.footprint))
         batch = self.batch(x)
-        pushed = [self._stepper.jvp(batch, t.expand(-1, *batch.shape))[1][:, 0] for t in chunks]
-        return to_numpy(torch.cat(pushed))
+        products = [self._stepper.jvp(batch, t.expand(-1, *batch.shape))[1][:, 0] for t in chunks]
+        return to_numpy(torch.cat(products))
 
     def operator(self, x: np.ndarray, shift: float) -> Any:
         """J - shift."""
@@ -169,7 +169,7 @@ def _leading_eigenvalues(local: _FirstOrbit, x: np.ndarray, seed: int) -> np.nda
     elif not image.any():
         values = np.zeros(1)
     else:
-        # Eigenvalues crowd the rim of a random Jacobian, and a small basis would miss the largest.
+        # Eigenvalues gather at a random Jacobian's rim, and a small basis would miss the largest.
         settings = {"ncv": 80, "tol": local.epsilon**0.7, "maxiter": 200, "v0": start}
         try:
             values = eigs(

@@ -8,7 +8,7 @@ import torch
 from torch import Tensor
 
 from eoc.dynamics.norms import NormProbe, sampled_times
-from eoc.dynamics.record import PULL_BACK, Orbits, Record, free_steps, orthonormalised, to_numpy
+from eoc.dynamics.record import SHRINK, Orbits, Record, free_steps, orthonormalised, to_numpy
 from eoc.dynamics.system import System
 
 _STEPS_UNSEEN = 64
@@ -50,7 +50,7 @@ class GeneralPath:
         sizes = []
         for length, *totals in zip(lengths.tolist(), growth, log_norm, strict=True):
             self._block(length, inputs, norm_every, tail_from, seen, *totals)
-            sizes.append(orbits.x.abs().amax(1).log() + orbits.pulled_back)
+            sizes.append(orbits.x.abs().amax(1).log() + orbits.log_shrunk)
         self._look()
         last = to_numpy(torch.cat(seen)) if seen else np.empty((0, count, 0))
         return Record(lengths, growth, log_norm, to_numpy(torch.stack(sizes)), last)
@@ -104,9 +104,9 @@ class GeneralPath:
             return x
         overflowed = ~size.isfinite()
         orbits.lost |= overflowed
-        shrink = torch.where(size > orbits.ceiling, PULL_BACK * orbits.ceiling / size, 1.0)
+        shrink = torch.where(size > orbits.ceiling, SHRINK * orbits.ceiling / size, 1.0)
         lift = torch.where((size > 0) & (size < orbits.floor), orbits.floor / size, 1.0)
-        orbits.pulled_back -= shrink.log().nan_to_num(neginf=0.0)
+        orbits.log_shrunk -= shrink.log().nan_to_num(neginf=0.0)
         return torch.where(overflowed[:, None], orbits.start, x * (shrink * lift)[:, None])
 
     def _renormalise(self, tangents: Tensor) -> Tensor:

@@ -13,7 +13,7 @@ from eoc.core.result import Result, record
 from eoc.core.seeds import DEFAULT_SEED
 from eoc.dynamics.general import GeneralPath
 from eoc.dynamics.phases import PHASES
-from eoc.dynamics.record import Orbits, to_numpy
+from eoc.dynamics.record import Orbits, orthonormalised, to_numpy
 from eoc.dynamics.runs import Run
 from eoc.dynamics.separation import TWIN_STEPS, Twins, mean_over_orbits
 from eoc.dynamics.stopping import run_for, shuffled_rows
@@ -128,25 +128,19 @@ def _product_radius(
     start = Orbits(system, rows, 1, seed)
     advanced(start, first)
     size = min(system.size, _KRYLOV_SIZE)
-    basis, columns, scales = [start.tangents[0]], [], []
-    for _ in range(size):
+    basis, columns, scales = start.tangents, np.zeros((len(rows), size, size)), []
+    for j in range(size):
         orbits = copy.copy(start)
-        orbits.tangents, orbits.pulled_back = basis[-1][None], start.pulled_back.clone()
+        orbits.tangents, orbits.log_shrunk = basis[-1:], start.log_shrunk.clone()
         scales.append(advanced(orbits, last - first))
-        known, image = torch.stack(basis, dim=1), orbits.tangents[0]
-        columns.append(np.zeros((len(rows), size + 1)))
-        for _ in range(2):  # Once is not enough when the product is nearly of rank one.
-            overlaps = torch.einsum("rbn,rn->rb", known, image)
-            image = image - torch.einsum("rbn,rb->rn", known, overlaps)
-            columns[-1][:, : len(basis)] += to_numpy(overlaps)
-        length = image.norm(dim=1, keepdim=True)
-        columns[-1][:, len(basis)] = to_numpy(length[:, 0])
-        exhausted = length < 100 * torch.finfo(length.dtype).eps
-        basis.append(torch.where(exhausted, 0.0, image / length))
+        if len(basis) < size:
+            fresh = orthonormalised(torch.cat([basis, orbits.tangents]))[0][-1:]
+            basis = torch.cat([basis, fresh])
+        columns[:, : len(basis), j] = to_numpy((basis * orbits.tangents).sum(2).T)
     with np.errstate(all="ignore"):
         largest = np.max(scales, axis=0)
         weights = np.exp(np.array(scales) - largest).T[:, None]
-        hessenberg = np.nan_to_num(np.stack(columns, axis=2)[:, :size] * weights)
+        hessenberg = np.nan_to_num(columns * weights)
         radius = np.abs(np.linalg.eigvals(hessenberg)).max(1)
         rates = (np.log(radius) + largest) / (last - first)
     return np.where(np.isnan(rates) | start.lost.cpu().numpy(), np.inf, rates)

@@ -22,7 +22,7 @@ class NormProbe:
     def __init__(self, system: System, orbits: Orbits, wanted: int = 0) -> None:
         self._stepper, self._orbits = system.stepper(orbits.rows), orbits
         rows, size = orbits.x.shape
-        affordable = int(_MULTIPLICATIONS_A_SAMPLE / (system.cost()[0] * orbits.crowd))
+        affordable = int(_MULTIPLICATIONS_A_SAMPLE / (system.cost()[0] * orbits.ensemble_size))
         count = min(max(affordable, _FEWEST_PROBES), _MOST_PROBES)
         self.exact = size <= max(2 * count, wanted)
         if self.exact:
@@ -50,8 +50,8 @@ class NormProbe:
             signs = self._orbits.own(self._pool[shift:], x.shape[1])
         lengths = []
         for chunk in probes.split(self._at_once):
-            pushed = self._stepper.jvp(x, chunk if signs is None else chunk * signs, *given)[1]
-            lengths.append(torch.linalg.vector_norm(pushed, dim=2))
+            products = self._stepper.jvp(x, chunk if signs is None else chunk * signs, *given)[1]
+            lengths.append(torch.linalg.vector_norm(products, dim=2))
         return torch.cat(lengths)
 
     def log_norm(self, lengths: np.ndarray) -> np.ndarray:
@@ -67,7 +67,7 @@ class NormProbe:
 
 
 def sampled_times(orbits: Orbits, length: int, every: int | None) -> list[int]:
-    """One time at random from each stretch, so that no cycle keeps step with the samples."""
+    """One time at random from each interval, so that no cycle keeps step with the samples."""
     if every is None or orbits.x.shape[1] == 1:
         return []
     edges = np.linspace(0, length, max(1, length // every) + 1).round()

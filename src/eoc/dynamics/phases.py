@@ -7,16 +7,17 @@ import numpy as np
 from eoc.dynamics.record import SKETCH_SIZE, Record
 from eoc.dynamics.statistics import Batches, pool
 
+# From order to chaos. A monitor stores a phase as its place here, so the order is fixed.
 PHASES = (
     "fixed_point",
+    "synchronised",
     "periodic",
     "quasiperiodic",
+    "undecided",
     "chaotic",
     "divergent",
-    "synchronised",
-    "undecided",
 )
-FIXED, PERIODIC, QUASIPERIODIC, CHAOTIC, DIVERGENT, SYNCHRONISED, UNDECIDED = range(len(PHASES))
+FIXED, SYNCHRONISED, PERIODIC, QUASIPERIODIC, UNDECIDED, CHAOTIC, DIVERGENT = range(len(PHASES))
 # An orbit that sits exactly on an unstable cycle, which only rounding or its start can do.
 UNCOUNTED = len(PHASES)
 
@@ -32,7 +33,7 @@ _ORBITS_AT_ONCE = 2048
 
 
 @dataclass(frozen=True)
-class Fates:
+class OrbitStatus:
     """What is known of each orbit beside its record.
 
     Attributes:
@@ -46,29 +47,32 @@ class Fates:
     epsilon: float
 
 
-def classify(record: Record, fates: Fates, groups: int, driven: bool) -> tuple[np.ndarray, ...]:
+def classify(
+    record: Record, status: OrbitStatus, groups: int, driven: bool
+) -> tuple[np.ndarray, ...]:
     """Each orbit's phase and its period (0 for none), as (groups, orbits of one map)."""
     steps = int(record.lengths.sum())
     growth = Batches.of(record.growth[..., 0], record.lengths)
-    rate, error = growth.mean(), np.nan_to_num(growth.stderr(), posinf=np.inf) + 8 * fates.epsilon
+    rate, error = growth.mean(), np.nan_to_num(growth.stderr(), posinf=np.inf) + 8 * status.epsilon
     phase: np.ndarray = np.full(len(rate), UNDECIDED)
     period: np.ndarray = np.zeros(len(rate), int)
 
-    swelling, divergent = _swelling(record, fates, rate > -3 * error)
+    swelling, divergent = _swelling(record, status, rate > -3 * error)
     phase[divergent] = DIVERGENT
     if driven:
         phase[~divergent & (rate < -3 * error)] = SYNCHRONISED
     else:
         late = growth.mean(0.75)
-        _name_cycles(record, fates, np.maximum(rate, late), error, phase, period)
+        _name_cycles(record, status, np.maximum(rate, late), error, phase, period)
         flat = np.abs(rate) <= np.minimum(3 * error, min(_BOUNDED_NATS / steps, _RESOLUTION))
         for suspects in _in_parts((phase == UNDECIDED) & flat & ~swelling):
             phase[suspects[_winds_evenly(record.tail[:, suspects], steps)]] = QUASIPERIODIC
 
     wandering = (phase == UNDECIDED) & ~swelling & np.isfinite(rate)
-    phase[wandering & _stretches(rate, error, steps)] = CHAOTIC
+    phase[wandering & _is_chaotic(rate, error, steps)] = CHAOTIC
     if len(phase) > groups:
-        phase[_like_a_chaotic_crowd(growth, error, wandering.reshape(groups, -1), steps)] = CHAOTIC
+        grouped = wandering.reshape(groups, -1)
+        phase[_like_a_chaotic_ensemble(growth, error, grouped, steps)] = CHAOTIC
     return phase.reshape(groups, -1), period.reshape(groups, -1)
 
 
@@ -78,7 +82,7 @@ def _in_parts(chosen: np.ndarray) -> list[np.ndarray]:
     return [numbers[at : at + _ORBITS_AT_ONCE] for at in range(0, len(numbers), _ORBITS_AT_ONCE)]
 
 
-def _like_a_chaotic_crowd(
+def _like_a_chaotic_ensemble(
     growth: Batches, error: np.ndarray, wandering: np.ndarray, steps: int
 ) -> np.ndarray:
     """Orbits that wander like the rest of their group share their evidence.
@@ -87,41 +91,43 @@ def _like_a_chaotic_crowd(
     would be too high.
     """
     grouped = Batches(growth.rates.reshape(-1, *wandering.shape), growth.weights)
-    crowd, error = pool(grouped, wandering, 0.0), error.reshape(wandering.shape)
-    mean, mean_error = crowd.value[:, None], crowd.stderr[:, None]
+    ensemble, error = pool(grouped, wandering, 0.0), error.reshape(wandering.shape)
+    mean, mean_error = ensemble.value[:, None], ensemble.stderr[:, None]
     typical = np.where(wandering, error, 0).sum(1, keepdims=True) / wandering.sum(1, keepdims=True)
     alike = grouped.mean() > mean - 4 * np.maximum(error, typical)
-    return (wandering & alike & _stretches(mean, mean_error, steps)).ravel()
+    return (wandering & alike & _is_chaotic(mean, mean_error, steps)).ravel()
 
 
-def _stretches(rate: np.ndarray, error: np.ndarray, steps: int) -> np.ndarray:
+def _is_chaotic(rate: np.ndarray, error: np.ndarray, steps: int) -> np.ndarray:
     return (rate > 3 * error) & (rate * steps > _BOUNDED_NATS)
 
 
-def _swelling(record: Record, fates: Fates, not_contracting: np.ndarray) -> tuple[np.ndarray, ...]:
+def _swelling(
+    record: Record, status: OrbitStatus, not_contracting: np.ndarray
+) -> tuple[np.ndarray, ...]:
     """Which orbits are still growing steadily, and which have grown beyond doubt."""
     ends = np.cumsum(record.lengths)
     marks = np.searchsorted(ends, np.linspace(ends[0], ends[-1], 5))
     if len(np.unique(marks)) < len(marks):
-        return np.zeros_like(fates.escaped), fates.escaped
+        return np.zeros_like(status.escaped), status.escaped
     sizes = record.log_size[marks]
     lowest, highest = record.log_size.min(0), record.log_size.max(0)
     rise = sizes[-1] - sizes[0]
     # Chaos of large amplitude can rise five times running, but seldom from its least to its most.
     extreme = (sizes[0] - lowest <= rise / 20) & (highest - sizes[-1] <= rise / 20)
     swelling = (np.diff(sizes, axis=0) > 0).all(0) & extreme & (rise > np.log(2))
-    gain = sizes[-1] - np.log(np.maximum(fates.first_size, 1))
+    gain = sizes[-1] - np.log(np.maximum(status.first_size, 1))
     slopes = np.diff(np.exp(sizes - sizes[-1]), axis=0) / np.diff(ends[marks])[:, None]
     unchecked = swelling & (slopes[-1] > 0.8 * slopes[0]) & not_contracting
     # A residual stream grows only linearly, so time can stand in for size.
     linear = (slopes.max(0) < 1.5 * slopes.min(0)) & (ends[-1] >= 256)
     far = ((gain > np.log(1e4)) & (rise > np.log(30))) | (linear & (gain > np.log(10)))
-    return swelling, fates.escaped | (unchecked & far)
+    return swelling, status.escaped | (unchecked & far)
 
 
 def _name_cycles(
     record: Record,
-    fates: Fates,
+    status: OrbitStatus,
     rate: np.ndarray,
     error: np.ndarray,
     phase: np.ndarray,
@@ -133,8 +139,8 @@ def _name_cycles(
         return
     size = np.exp(record.log_size[-1])
     # An orbit that falls to zero is measured against where it came from.
-    scale = np.maximum(size, np.minimum(fates.first_size, 1))
-    few = tail.shape[2] < SKETCH_SIZE and fates.epsilon < 1e-10
+    scale = np.maximum(size, np.minimum(status.first_size, 1))
+    few = tail.shape[2] < SKETCH_SIZE and status.epsilon < 1e-10
     reach = scale * (_CLOSE_IN_FEW_DIMENSIONS if few else _CLOSE)
     unnamed, repelled = phase == UNDECIDED, rate > 3 * error
     for suspects in _in_parts(unnamed & repelled):
@@ -142,11 +148,11 @@ def _name_cycles(
 
     # Most cycles are short and have closed to within rounding, which a few lags show.
     short = tail[-_SHORT_LAGS - 1 :]
-    exact = _gaps(short).min(0) <= 16 * fates.epsilon * size
+    exact = _gaps(short).min(0) <= 16 * status.epsilon * size
     for chosen, states in ((exact, short), (~exact, tail)):
         for at in _in_parts(chosen & unnamed & ~repelled):
             gaps = _gaps(states.take(at, axis=1))
-            period[at] = _periods(gaps, rate[at], size[at], reach[at], fates.epsilon)
+            period[at] = _periods(gaps, rate[at], size[at], reach[at], status.epsilon)
     period[unnamed & (size < 1e-14 * scale) & (rate < 0)] = 1
     phase[period > 0] = np.where(period[period > 0] == 1, FIXED, PERIODIC)
 
@@ -159,12 +165,12 @@ def _periods(
     A gap that closes slowly hides a longer way still to go. A flip or a spiral also returns
     closely after a few steps, so the period is the first lag whose gap that way could close.
     """
-    pull = np.where(rate < 0, -rate, 0.0)
+    contraction = np.where(rate < 0, -rate, 0.0)
     lags = np.arange(1, len(gaps) + 1)[:, None]
-    ways = gaps / np.minimum(lags * pull, 1)
+    ways = gaps / np.minimum(lags * contraction, 1)
     remaining = np.fmin.reduce(ways, axis=0, initial=np.inf)
     converging = remaining <= reach
-    rounding = 16 * epsilon * size / np.where(converging, np.clip(pull, 1e-4, 1), 1)
+    rounding = 16 * epsilon * size / np.where(converging, np.clip(contraction, 1e-4, 1), 1)
     within = gaps <= np.where(converging, 30 * remaining, 0) + rounding
     lag = within.argmax(0)
     orbit, twice = np.arange(len(lag)), np.minimum(2 * lag + 1, len(gaps) - 1)
@@ -201,4 +207,11 @@ def _winds_evenly(tail: np.ndarray, steps: int) -> np.ndarray:
 def commonest(phase: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
     """For each group, the commonest phase, and the count of every phase."""
     counts = (phase[..., None] == np.arange(len(PHASES))).sum(1)
-    return np.where(counts.any(1), counts.argmax(1), UNDECIDED), counts
+    return np.where(counts.any(1), ranked(counts)[:, 0], UNDECIDED), counts
+
+
+def ranked(counts: np.ndarray) -> np.ndarray:
+    """The phases by falling count. "synchronised" and then "undecided" give way in a tie."""
+    handicap = np.zeros(len(PHASES), int)
+    handicap[[SYNCHRONISED, UNDECIDED]] = 1, 2
+    return np.argsort(handicap - 3 * counts, kind="stable")

@@ -9,10 +9,10 @@ lazy from matplotlib.patches import Patch
 lazy from matplotlib.ticker import MaxNLocator
 
 from eoc.core import style
-lazy from eoc.dynamics.methods import Methods
-lazy from eoc.dynamics.returns import Poincare
-lazy from eoc.dynamics.spectrum import Spectrum
-lazy from eoc.dynamics.sweep import Bifurcation
+from eoc.dynamics.methods import Methods
+from eoc.dynamics.returns import Poincare
+from eoc.dynamics.spectrum import Spectrum
+from eoc.dynamics.sweep import Bifurcation
 
 _EXPONENT = "nats per step"
 _LARGEST_DRAWN = 1e100

@@ -12,11 +12,11 @@ from eoc.dynamics.system import System
 SKETCH_SIZE = 5
 
 _MOST_WINDOWS = 2**14
-# An orbit has escaped once it is this many times its first size. It is then pulled back by
-# PULL_BACK, which changes nothing but the scale for a map that is homogeneous far out, as a ReLU
+# An orbit has escaped once it is this many times its first size. It is then multiplied by
+# SHRINK, which changes nothing but the scale for a map that is homogeneous far out, as a ReLU
 # network is. So such a map's exponents stay measurable.
 _ESCAPE = {torch.float32: 1e10, torch.float64: 1e40}
-PULL_BACK = 1e-3
+SHRINK = 1e-3
 # Likewise an orbit that sinks towards zero is lifted before it underflows, since ReLU has no
 # slope at zero itself.
 _SUNK = {torch.float32: 1e-15, torch.float64: 1e-100}
@@ -26,21 +26,21 @@ class Orbits:
     """A batch of orbits with k tangents each. A path advances it in place.
 
     Attributes:
-        crowd: how many orbits there are in all the batches of the run.
+        ensemble_size: how many orbits there are in all the batches of the run.
         x, start: the states, now and at first, (rows, N).
         tangents: orthonormal, (k, rows, N).
         ceiling, floor: the bounds on each orbit's largest coordinate.
-        pulled_back: the log of the factor by which an escaped orbit was shrunk.
+        log_shrunk: the log of the factor by which an escaped orbit was shrunk.
         lost: which orbits have overflowed or become NaN.
         sketch: (N, m) directions that states are seen along, the mean start's first; or None
             to see them whole.
     """
 
     def __init__(
-        self, system: System, rows: Tensor, k: int, seed: int, crowd: int | None = None
+        self, system: System, rows: Tensor, k: int, seed: int, ensemble_size: int | None = None
     ) -> None:
         self.rows, self.time, self.seed = rows, 0, seed
-        self.crowd = crowd or len(rows)
+        self.ensemble_size = ensemble_size or len(rows)
         self.x = self.start = system.start(rows)
         self.random = numpy_generator(seed, "samples of the norm")
         self._windows = min(system.orbits, _MOST_WINDOWS)
@@ -50,7 +50,7 @@ class Orbits:
         self.first_size = self.x.abs().amax(1)
         self.ceiling = (self.first_size.clamp(min=1) * _ESCAPE[system.dtype]).nan_to_num()
         self.floor = self.first_size.clamp(max=1) * _SUNK[system.dtype]
-        self.pulled_back = torch.zeros_like(self.floor)
+        self.log_shrunk = torch.zeros_like(self.floor)
         self.lost = torch.zeros_like(self.floor, dtype=torch.bool)
         self.sketch = None
         if system.size > SKETCH_SIZE:
@@ -79,7 +79,10 @@ def free_steps(before: int, nats_a_step: float, bits: int) -> int:
 
 
 def orthonormalised(tangents: Tensor) -> tuple[Tensor, Tensor]:
-    """Gram-Schmidt on (k, rows, N): the new tangents, and their stretches (rows, k)."""
+    """QR on (k, rows, N): the new tangents, and their stretch factors (rows, k).
+
+    The compiled paths cannot call torch between steps, so each has Gram-Schmidt in its kernel.
+    """
     if len(tangents) == 1:
         stretch = torch.linalg.vector_norm(tangents, dim=2, keepdim=True)
         return tangents / stretch, stretch[0]

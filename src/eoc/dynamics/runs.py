@@ -15,7 +15,7 @@ from eoc.dynamics.compiler.choice import repaying_kinds
 from eoc.dynamics.compiler.path import CompiledPath
 from eoc.dynamics.compiler.tape import Untraceable
 from eoc.dynamics.general import GeneralPath
-from eoc.dynamics.phases import Fates
+from eoc.dynamics.phases import OrbitStatus
 from eoc.dynamics.record import SKETCH_SIZE, Orbits, Record, to_numpy
 from eoc.dynamics.system import System
 
@@ -39,7 +39,7 @@ class Outcome:
     """
 
     record: Record
-    fates: Fates
+    status: OrbitStatus
     rows: Tensor
     unmeasured: np.ndarray
     states: Tensor
@@ -64,16 +64,16 @@ class Outcome:
             gather(lambda part: part.record.log_size, 1),
             gather(lambda part: part.record.tail, 1),
         )
-        fates = Fates(
-            gather(lambda part: part.fates.escaped),
-            gather(lambda part: part.fates.first_size),
-            first.fates.epsilon,
+        status = OrbitStatus(
+            gather(lambda part: part.status.escaped),
+            gather(lambda part: part.status.first_size),
+            first.status.epsilon,
         )
         rows = torch.cat([part.rows for part in parts])
         states = torch.cat([part.states for part in parts])
         unmeasured = gather(lambda part: part.unmeasured)
         return cls(
-            record, fates, rows, unmeasured, states, first.time, first.path, first.derivatives
+            record, status, rows, unmeasured, states, first.time, first.path, first.derivatives
         )
 
 
@@ -115,16 +115,16 @@ class Run:
     def outcome(self) -> Outcome:
         assert self._record is not None
         orbits = self.orbits
-        escaped = orbits.lost | (orbits.pulled_back != 0)
+        escaped = orbits.lost | (orbits.log_shrunk != 0)
         unmeasured = orbits.lost
         if (escaped & ~orbits.lost).any():
             unmeasured = unmeasured | (escaped & ~self._homogeneous())
-        fates = Fates(
+        status = OrbitStatus(
             escaped.cpu().numpy(), to_numpy(orbits.first_size), torch.finfo(orbits.x.dtype).eps
         )
         return Outcome(
             self._record,
-            fates,
+            status,
             orbits.rows,
             unmeasured.cpu().numpy().copy(),
             orbits.x,
@@ -134,7 +134,7 @@ class Run:
         )
 
     def _homogeneous(self) -> Tensor:
-        """Where halving the state halves its image, so that pulling back changed no exponent."""
+        """Where halving the state halves its image, so that shrinking it changed no exponent."""
         x, given = self.orbits.x, self.system.first(self.orbits.rows)[1:]
         whole, half = self.system(x, *given), self.system(x / 2, *given)
         return (whole - 2 * half).abs().amax(1) <= 1e-3 * whole.abs().amax(1)

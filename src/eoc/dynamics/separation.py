@@ -24,9 +24,7 @@ class Twins:
         self.steps = min(orbits.time, TWIN_STEPS)
         start = orbits.start
         displaced = start + TWIN_NOISE * orbits.own(orbits.normal("twins", size), size)
-        untouched = orbits.time == self.steps and not (
-            orbits.lost.any() or orbits.pulled_back.any()
-        )
+        untouched = orbits.time == self.steps and not (orbits.lost.any() or orbits.log_shrunk.any())
         end = orbits.x if untouched else run.path.walk(start, self.steps)
         twin = run.path.walk(displaced, self.steps)
         self._first.append(_lengths(displaced - start))

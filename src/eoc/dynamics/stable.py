@@ -11,7 +11,7 @@ from eoc.core.estimate import Estimate
 from eoc.core.result import Result, record
 from eoc.core.seeds import DEFAULT_SEED
 from eoc.core.style import PHASE_COLOURS
-from eoc.dynamics.phases import DIVERGENT, PHASES, UNDECIDED
+from eoc.dynamics.phases import DIVERGENT, PHASES, UNDECIDED, ranked
 from eoc.dynamics.runs import MOST_STEPS, Outcome, resolve_steps
 from eoc.dynamics.separation import Twins
 from eoc.dynamics.stopping import UntilPrecise, run_for, shuffled_rows
@@ -153,7 +153,7 @@ def _stability(
     with np.errstate(over="ignore"):
         norm = np.exp(verdict.log_norm.value).item()
     reason = _doubt(verdict, steps, precision)
-    shares = {PHASES[i]: float(counts[i] / counts.sum()) for i in np.argsort(-counts) if counts[i]}
+    shares = {PHASES[i]: float(counts[i] / counts.sum()) for i in ranked(counts) if counts[i]}
     return Stability(
         phase=PHASES[verdict.phase[0]],
         lyapunov=Estimate(verdict.exponents.value.item(), verdict.exponents.stderr.item()),

@@ -10,7 +10,7 @@ _STEPS_FOR_MANY_BATCHES, _STEPS_FOR_A_LONE_ORBIT = 2048, 256
 
 @dataclass(frozen=True)
 class Batches:
-    """A series' means over long stretches of time, which are nearly independent.
+    """A series' means over long blocks of time, which are nearly independent.
 
     Attributes:
         rates: (batches, ...).

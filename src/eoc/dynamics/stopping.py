@@ -134,7 +134,7 @@ class UntilPrecise:
         if not counts.any():
             return True
         # Where steps are dear, it is enough that the undecided could not change the phase.
-        second, first = np.sort(counts[:UNDECIDED])[-2:]
+        second, first = np.sort(np.delete(counts, UNDECIDED))[-2:]
         safe = self.system.size > _SMALL_STATE and first > second + counts[UNDECIDED]
         if not safe and counts[UNDECIDED] > _MOST_UNDECIDED * counts.sum():
             return False
@@ -144,7 +144,7 @@ class UntilPrecise:
         )
 
     def _wide_enough(self, verdict: Verdict) -> bool:
-        decided = verdict.counts[0, :UNDECIDED]
+        decided = np.delete(verdict.counts[0], UNDECIDED)
         if not verdict.counts.any() or 3 * decided.max() < 2 * decided.sum():
             return False
         goals = ((verdict.exponents, self.precision), (verdict.log_norm, NORM_PRECISION))

@@ -31,9 +31,9 @@ class Verdict:
 
 
 def judge(outcome: Outcome, driven: bool, groups: int = 1) -> Verdict:
-    record, epsilon = outcome.record, outcome.fates.epsilon
+    record, epsilon = outcome.record, outcome.status.epsilon
     with np.errstate(all="ignore"):  # Dead and divergent orbits bring infinities.
-        phases, periods = classify(record, outcome.fates, groups, driven)
+        phases, periods = classify(record, outcome.status, groups, driven)
         phase, counts = commonest(phases)
         members = phases == np.where(counts.any(1), phase, UNCOUNTED)[:, None]
         # An orbit with no finite exponent must not spoil those that have one.

@@ -9,9 +9,9 @@ lazy from matplotlib.colors import LinearSegmentedColormap, Normalize
 lazy from matplotlib.patches import Patch
 
 from eoc.core import style
+from eoc.meanfield.diagrams import EdgeCurve
 from eoc.meanfield.edge import edge_at
-lazy from eoc.meanfield.diagrams import EdgeCurve
-lazy from eoc.meanfield.point import Point
+from eoc.meanfield.point import Point
 
 
 def titled(ax: Axes | None, title: str) -> Axes:

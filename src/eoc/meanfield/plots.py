@@ -8,11 +8,11 @@ lazy from matplotlib.colors import LogNorm
 
 from eoc.core import style
 from eoc.core.errors import EocError
+from eoc.meanfield.depth import DepthScales, JacobianSpread
+from eoc.meanfield.maps import CorrelationMap, VarianceMap
 from eoc.meanfield.moments import ROUNDING
 from eoc.meanfield.plane_plots import paint_plane, titled
-lazy from eoc.meanfield.depth import DepthScales, JacobianSpread
-lazy from eoc.meanfield.maps import CorrelationMap, VarianceMap
-lazy from eoc.meanfield.point import Point
+from eoc.meanfield.point import Point
 
 
 def plot_variance_map(result: VarianceMap, ax: Axes | None) -> Axes:

@@ -3,11 +3,12 @@
 The adapters are in `eoc.training.lightning`, `.huggingface` and `.tensorboard`.
 """
 
+from eoc.dynamics.phases import PHASES
 from eoc.training.control import EdgeControl
 from eoc.training.failures import TrainingWarning
 from eoc.training.monitor import Monitor
 from eoc.training.ranks import on_any_rank
-from eoc.training.readings import PHASES, VERDICTS
+from eoc.training.readings import VERDICTS
 from eoc.training.stretches import Operators, Stretch, find_operators
 from eoc.training.tail import ImageTail
 

@@ -8,7 +8,8 @@ lazy from matplotlib.axes import Axes
 
 from eoc.core import style
 from eoc.core.errors import EocError
-from eoc.training.readings import PHASES, VERDICTS, Row, is_reserved
+from eoc.dynamics.phases import PHASES
+from eoc.training.readings import VERDICTS, Row, is_reserved
 
 _BAND_ALPHA = 0.2
 _LINE_STYLES = ("-", "--", ":", "-.")

@@ -3,23 +3,15 @@
 import math
 from collections.abc import Mapping
 
+from eoc.dynamics.phases import PHASES
 lazy from eoc.depth import Diagnosis
 lazy from eoc.dynamics import Stability
 lazy from eoc.info import InformationPlane
 
 Row = dict[str, float]
 
-# Both run from order to chaos.
+# From order to chaos, like `PHASES`.
 VERDICTS = ("vanishing", "ordered", "collapsed", "healthy", "chaotic", "exploding", "nonfinite")
-PHASES = (
-    "fixed_point",
-    "synchronised",
-    "periodic",
-    "quasiperiodic",
-    "undecided",
-    "chaotic",
-    "divergent",
-)
 
 
 def is_reserved(key: str) -> bool:

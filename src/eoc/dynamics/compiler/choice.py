@@ -24,7 +24,7 @@ def repaying_kinds(system: System, orbits: Orbits, steps: int) -> Iterator[type[
         return
     work, overhead = system.cost()[0], (replay.operations + 1) * _ELEMENTS_AN_OPERATION
     small = system.size <= _MOST_UNROLLED_COORDINATES
-    if small and steps * (overhead + work * orbits.crowd) >= _LEAST_ELEMENTS:
+    if small and steps * (overhead + work * orbits.ensemble_size) >= _LEAST_ELEMENTS:
         yield UnrolledPath
     # Loops save only the overhead, of which renormalising adds about three operations' worth.
     saved = steps * (overhead + 3 * _ELEMENTS_AN_OPERATION)

@@ -77,9 +77,13 @@ def _padded(x: Tensor, widths: list[int], value: float = 0) -> Any:
     if min(widths) < 0:
         return NotImplemented
     for axis, ends in enumerate(zip(widths[::2], widths[1::2], strict=True), 1):
-        shapes = ([*x.shape[:-axis], width, *x.shape[x.ndim - axis + 1 :]] for width in ends)
-        before, after = (x.new_zeros(shape) + value for shape in shapes)
-        x = torch.cat([before, x, after], -axis)
+        before, after = (
+            [x.new_zeros(*x.shape[:-axis], width, *x.shape[x.ndim - axis + 1 :]) + value]
+            if width
+            else []
+            for width in ends
+        )
+        x = torch.cat([*before, x, *after], -axis)
     return x
 
 

@@ -6,7 +6,7 @@ import numba
 import numpy as np
 
 from eoc.dynamics.compiler.vectors import execute
-from eoc.dynamics.record import PULL_BACK, free_steps
+from eoc.dynamics.record import SHRINK, free_steps
 
 _compiled = numba.njit(
     cache=True, nogil=True, error_model="numpy", fastmath={"reassoc", "contract"}
@@ -34,7 +34,7 @@ def advance_tiles(
     lengths: Any,
     tail_from: int,
     bounds: Any,
-    pulled: Any,
+    log_shrunk: Any,
     sums: Any,
     sizes: Any,
     tail: Any,
@@ -71,10 +71,12 @@ def advance_tiles(
                 for lane in range(lanes):
                     nats = max(nats, _orthonormalise(held, lane, logs))
                     orbit = tile + min(lane, width - 1)
-                    largest, shrunk = _confine(held[0, lane], bounds[0, orbit], bounds[1, orbit])
+                    largest, log_factor = _confine(
+                        held[0, lane], bounds[0, orbit], bounds[1, orbit]
+                    )
                     if lane < width:
-                        pulled[orbit] += shrunk
-                        sizes[block, orbit] = np.log(largest) + pulled[orbit]
+                        log_shrunk[orbit] += log_factor
+                        sizes[block, orbit] = np.log(largest) + log_shrunk[orbit]
                         for j in range(k):
                             sums[block, orbit, j] += logs[j]
                 free = _free_steps(free, nats / steps, 8 * memory.itemsize)
@@ -127,7 +129,7 @@ def _confine(state: Any, floor: float, ceiling: float) -> tuple[float, float]:
         size = max(size, abs(state[i]))
     if not (0 < size < floor or ceiling < size < np.inf):
         return size, 0.0
-    scale = floor / size if size < floor else PULL_BACK * ceiling / size
+    scale = floor / size if size < floor else SHRINK * ceiling / size
     for i in range(len(state)):
         state[i] *= scale
     return size * scale, max(-np.log(scale), 0.0)

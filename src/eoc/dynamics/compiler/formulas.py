@@ -46,6 +46,7 @@ MOVES: dict[str, tuple[int, ...] | None] = {
     **dict.fromkeys(("select", "slice", "unbind", "index", "index_select", "gather", "take"), (0,)),
     **dict.fromkeys(("t", "transpose", "permute", "flip", "roll", "repeat", "diagonal"), (0,)),
     **dict.fromkeys(("split", "unsafe_split", "split_with_sizes", "cat", "stack"), (0,)),
+    "unfold": (0,),
     "put": (0, 2),
     "index_copy": (0, 3),
 }

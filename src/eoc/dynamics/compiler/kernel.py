@@ -14,10 +14,12 @@ lazy import numba
 
 from eoc.dynamics.compiler.scalars import ScalarMap
 from eoc.dynamics.compiler.sources import define
-from eoc.dynamics.record import PULL_BACK
+from eoc.dynamics.record import SHRINK
 
 _TEMPLATE = """
-def NAME(c, first, last, x, v, u, driven, lengths, tail_from, bounds, pulled, sums, sizes, tail):
+def NAME(
+    c, first, last, x, v, u, driven, lengths, tail_from, bounds, log_shrunk, sums, sizes, tail
+):
     {constants}
     w = np.empty({rows} * {lanes})
     for tile in range(first, last, {lanes}):
@@ -55,12 +57,12 @@ def NAME(c, first, last, x, v, u, driven, lengths, tail_from, bounds, pulled, su
                         if {strayed}:
                             scale = {floor} / size
                             if size > {ceiling}:
-                                scale = {pull_back} * {ceiling} / size
-                                pulled[tile + lane] -= np.log(scale)
+                                scale = {shrink} * {ceiling} / size
+                                log_shrunk[tile + lane] -= np.log(scale)
                             {rescale}
             for lane in range(width):
                 {report}
-                sizes[block, tile + lane] = np.log({size}) + pulled[tile + lane]
+                sizes[block, tile + lane] = np.log({size}) + log_shrunk[tile + lane]
         for lane in range(width):
             orbit = tile + lane
             {store}
@@ -130,7 +132,7 @@ def source_of(scalars: ScalarMap, inputs: int, k: int, lanes: int, norm: bool) -
         strayed=f"(size > {ceiling}) & (size < np.inf) | (size > 0) & (size < {floor})",
         floor=floor,
         ceiling=ceiling,
-        pull_back=PULL_BACK,
+        shrink=SHRINK,
     )
 
 

@@ -22,7 +22,7 @@ _WORK_A_THREAD = 2**24
 class CompiledPath:
     """A subclass's constructor raises `Untraceable` where the map has no such form.
 
-    Its `kernel(first, last, x, v, u, driven, lengths, tail_from, bounds, pulled, sums, sizes,
+    Its `kernel(first, last, x, v, u, driven, lengths, tail_from, bounds, log_shrunk, sums, sizes,
     tail)` advances the orbits from `first` to `last` in place, `lanes` at a time.
     """
 
@@ -54,7 +54,9 @@ class CompiledPath:
     ) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
         """Advance `orbits`. Returns each block's sums and log sizes, and the tail."""
         k, count = orbits.tangents.shape[:2]
-        x, v, pulled = (to_numpy(t).copy() for t in (orbits.x, orbits.tangents, orbits.pulled_back))
+        x, v, log_shrunk = (
+            to_numpy(t).copy() for t in (orbits.x, orbits.tangents, orbits.log_shrunk)
+        )
         bounds = to_numpy(torch.stack([orbits.floor, orbits.ceiling]))
         driven, ends = self.system.drive is not None, np.cumsum(lengths)
         a_step = count * (1 + k) * self.system.cost()[0]
@@ -74,13 +76,13 @@ class CompiledPath:
             self._in_threads(
                 (stop - start) * a_step,
                 *(x, v, np.ascontiguousarray(u), driven, pieces, tail_from, bounds),
-                *(pulled, found, sizes[blocks], last),
+                *(log_shrunk, found, sizes[blocks], last),
             )
             with np.errstate(invalid="ignore"):
                 sums[blocks] += found
             tick(stop - start)
-        orbits.x, orbits.tangents, orbits.pulled_back = (
-            torch.from_numpy(array).to(orbits.x) for array in (x, v, pulled)
+        orbits.x, orbits.tangents, orbits.log_shrunk = (
+            torch.from_numpy(array).to(orbits.x) for array in (x, v, log_shrunk)
         )
         orbits.lost = orbits.lost | ~orbits.x.isfinite().all(1)
         orbits.time += int(ends[-1])

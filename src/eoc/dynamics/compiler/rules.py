@@ -103,6 +103,8 @@ def _rule_of_first_argument(step: Step) -> Rule:
         return _softmax
     if name == "native_layer_norm":
         return _layer_norm
+    if name == "native_group_norm":
+        return _group_norm
     if name == "max_pool2d_with_indices":
         return _max_pool
     return _by_autograd
@@ -200,13 +202,26 @@ def _softmax(step: Step, args: list[Any], t: list[Any], y: Tensor) -> Tensor:
     return weighted.addcmul_(weighted.sum(_shifted(args[1]), keepdim=True), y, value=-1)
 
 
+def _standardised(t: Tensor, x: Tensor, mean: Tensor, inverse: Tensor, axes: list[int]) -> Tensor:
+    """The tangent of (x - mean) / deviation, times the deviation."""
+    unit = (x - mean) * inverse
+    return t - t.mean(axes, keepdim=True) - unit * (unit * t).mean(axes, keepdim=True)
+
+
 def _layer_norm(step: Step, args: list[Any], t: list[Any], result: Any) -> Any:
     x, shape, weight = args[:3]
     _, mean, inverse = result
-    axes = list(range(-len(shape), 0))
-    unit = (x - mean) * inverse
-    change = t[0] - t[0].mean(axes, keepdim=True) - unit * (unit * t[0]).mean(axes, keepdim=True)
+    change = _standardised(t[0], x, mean, inverse, list(range(-len(shape), 0)))
     return change * (inverse if weight is None else inverse * weight), None, None
+
+
+def _group_norm(step: Step, args: list[Any], t: list[Any], result: Any) -> Any:
+    x, weight = args[:2]
+    mean, inverse = result[1][..., None], result[2][..., None]
+    grouped = x.reshape(*mean.shape[:2], -1)
+    change = _standardised(t[0].reshape(-1, *grouped.shape), grouped, mean, inverse, [-1]) * inverse
+    change = change.reshape(-1, *x.shape)
+    return change if weight is None else change * weight.view(-1, *[1] * (x.ndim - 2)), None, None
 
 
 def _max_pool(step: Step, args: list[Any], t: list[Any], result: Any) -> Any:

@@ -28,7 +28,7 @@ class ReplicaInformation(Information):
 
     Attributes:
         entropy: H(T) in bits per input unit. It is differential, so it may be negative, and each
-            flat stretch of the activation counts as one atom. None where float64 rounds the
+            flat part of the activation counts as one atom. None where float64 rounds the
             activation's slope to zero, which does not affect `value`.
         converged: Whether both starts of the iteration settled, and two quadrature rules agree.
         sweeps: How many sweeps the starts took together.

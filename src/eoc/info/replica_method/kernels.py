@@ -179,7 +179,7 @@ def _curved(
     rules: np.ndarray,
     order: int,
 ) -> Part:
-    """On a curved cell: one Gauss rule over the stretch where neither Gaussian has died out."""
+    """On a curved cell: one Gauss rule over the interval where neither Gaussian has died out."""
     one, other = _inverse(edges, table, k, y - TAIL * d), _inverse(edges, table, k, y + TAIL * d)
     low, high = max(min(one, other), w - TAIL * s), min(max(one, other), w + TAIL * s)
     if high <= low:

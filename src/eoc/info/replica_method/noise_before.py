@@ -1,6 +1,6 @@
 """The observed layer when noise comes before the activation: T = φ(u), u = z + noise.
 
-T reveals u, except on a flat stretch of φ, which makes an atom, and where φ folds back over values
+T reveals u, except on a flat part of φ, which makes an atom, and where φ folds back over values
 that it also takes elsewhere. H(T | w) is that of u, less what those two hide, plus E ln |φ'|.
 """
 
@@ -31,7 +31,7 @@ class NoiseBefore:
     def __init__(self, phi: Activation, cells: Cells, q: float, noise_var: float) -> None:
         self._cells, self._q, self._noise_var = cells, q, noise_var
         edges = cells.edges
-        # tanh is flat far out too, but only by rounding. A true flat stretch ends at kinks.
+        # tanh is flat far out too, but only by rounding. A true flat part ends at kinks.
         ends = np.isin(edges, [edges[0], *phi.kinks, edges[-1]])
         flat = (cells.slopes == 0) & ends[:-1] & ends[1:]
         levels = cells.table[flat, cells.table.shape[1] // 2]
@@ -118,7 +118,7 @@ def _log_size(x: np.ndarray) -> np.ndarray:
 
 
 def _branches(phi: Activation, cells: Cells, flat: np.ndarray) -> np.ndarray:
-    """The starts and ends of the stretches on which φ is strictly monotone."""
+    """The starts and ends of the intervals on which φ is strictly monotone."""
     edges = cells.edges
     direction = np.sign(phi((edges[:-1] + edges[1:]) / 2)[1])
     # Cells that are flat by rounding go with their nearest neighbour towards the middle.
