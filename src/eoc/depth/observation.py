@@ -181,6 +181,7 @@ class _Observer(PerturbedTracer):
         with ExitStack() as stack, blaming_model(f"{doing}, as by use_cache=False"):
             if reentrant or self.sandbox.randomness.draws:  # Draws go by the running module.
                 stack.enter_context(hooked(self.sandbox, self._recomputed))
+            self.sandbox.randomness.draws.clear()
             if reentrant:  # It allows only a whole backward pass, which must not reach a weight.
                 for weight in {p for node in self.nodes for p in node.parameters if p.requires_grad}:
                     stack.callback(weight.requires_grad_)

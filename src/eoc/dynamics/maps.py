@@ -9,7 +9,8 @@ from torch.func import functional_call
 
 from eoc.core.errors import EocError, require_int, require_positive
 from eoc.core.seeds import DEFAULT_SEED, torch_generator
-from eoc.probe.isolation import require_module, working_dtype
+from eoc.probe.isolation import require_module
+from eoc.probe.precision import working_dtype
 
 
 def logistic(x: Tensor, r: float | Tensor = 4.0) -> Tensor:

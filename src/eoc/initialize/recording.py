@@ -46,13 +46,15 @@ class Recording(Tracer):
     def made(self, node: Node, tensor: Tensor) -> None:
         if (performed := self._performed) is not None:
 
-            def kept(constant: Tensor) -> Tensor | None:
+            def kept(constant: Node | Tensor) -> Node | Tensor | None:
                 """FSDP frees a layer's weights after its call, so keep copies of the small ones."""
+                if isinstance(constant, Node):
+                    return constant
                 if not self.parameters_of(constant):
                     return constant.detach()
                 return None if node.weighted else constant.detach().clone()
 
-            arguments = map_tensors(kept, (performed.args, performed.kwargs))
+            arguments = map_tensors(kept, (performed.args, performed.kwargs), Node | Tensor)
             self.operations[node] = Operation(performed.function, *arguments)
         for parent in dict.fromkeys(node.parents):
             self.children[parent].append(node)

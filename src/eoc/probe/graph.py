@@ -28,7 +28,7 @@ _SHAPE_ONLY = frozenset(
 _FIRST_ONLY = frozenset({"to", "type_as", "expand_as", "view_as", "reshape_as"})
 
 
-@dataclass(eq=False, slots=True)
+@dataclass(eq=False, slots=True, repr=False)
 class Node:
     """A tensor that depends on the inputs, and the operation that made it.
 
@@ -82,6 +82,7 @@ class Tracer:
 
     def run(self) -> Any:
         """Trace one pass, on copies of the inputs; return the model's output."""
+        self.sandbox.randomness.draws.clear()
         inputs = self.inputs.mapped(self.start)
         for tensor in inputs.data:
             self._add(INPUT, [], (), tensor)

@@ -7,6 +7,7 @@ import sys
 from contextlib import AbstractContextManager, nullcontext
 from typing import Any, Self
 
+import torch
 from torch import nn
 from torch.nn.utils.prune import BasePruningMethod
 from torch.nn.utils.spectral_norm import SpectralNorm
@@ -33,6 +34,18 @@ class DispatchMode(_python_dispatch.TorchDispatchMode):
     @classmethod
     def _should_skip_dynamo(cls) -> bool:
         return False  # Otherwise torch imports its compiler, which takes a second.
+
+
+def decomposed(op: Any, *args: Any, **kwargs: Any) -> Any:
+    """Run an operator that torch defines by other operators, as those; else `NotImplemented`.
+
+    Autograd does this before a dispatch mode is called, but not in inference mode, nor for the
+    operators that the mode itself calls.
+    """
+    key = torch._C.DispatchKey.CompositeImplicitAutograd
+    if not torch._C._dispatch_has_kernel_for_dispatch_key(op.name(), key):
+        return NotImplemented
+    return op.decompose(*args, **kwargs)
 
 
 def eager() -> AbstractContextManager[Any]:

@@ -13,7 +13,7 @@ from torch.nn.modules.module import register_module_forward_pre_hook
 
 from eoc.core.errors import EocError
 from eoc.core.seeds import DEFAULT_SEED, derive_seed
-from eoc.probe.internals import DispatchMode, eager, uncompiled
+from eoc.probe.internals import DispatchMode, decomposed, eager, uncompiled
 from eoc.probe.nested import tensors_in
 from eoc.probe.precision import widened, working_dtype
 from eoc.probe.randomness import Randomness, seeded_python
@@ -85,7 +85,6 @@ class Sandbox(DispatchMode):
 
     def run(self, function: Callable[..., Any], *args: Any) -> Any:
         """Call the model, or anything else that may write to it or draw random numbers."""
-        self.randomness.draws.clear()
         self.place = ""
         try:
             with ExitStack() as stack:
@@ -116,7 +115,7 @@ class Sandbox(DispatchMode):
         if not draws:
             return op(*args, **kwargs)
         with self:  # In inference mode, dropout and the like arrive whole.
-            result = op.decompose(*args, **kwargs)
+            result = decomposed(op, *args, **kwargs)
         if result is NotImplemented:
             return self.randomness.perform(self.place, op, args, kwargs)
         return result

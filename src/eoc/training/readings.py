@@ -3,23 +3,16 @@
 import math
 from collections.abc import Mapping
 
+from eoc.dynamics.phases import PHASES
 lazy from eoc.depth import Diagnosis
 lazy from eoc.dynamics import Stability
 lazy from eoc.info import InformationPlane
 
 Row = dict[str, float]
 
-# Both run from order to chaos.
-VERDICTS = ("vanishing", "ordered", "collapsed", "healthy", "chaotic", "exploding", "nonfinite", "faulty")
-PHASES = (
-    "fixed_point",
-    "synchronised",
-    "periodic",
-    "quasiperiodic",
-    "undecided",
-    "chaotic",
-    "divergent",
-)
+# From order to chaos, like `PHASES`.
+VERDICTS: tuple[str, ...] = ("vanishing", "ordered", "collapsed", "healthy", "chaotic", "exploding", "nonfinite")
+VERDICTS += ("faulty",)  # Last, since stored readings hold the places of the others.
 
 
 def is_reserved(key: str) -> bool:

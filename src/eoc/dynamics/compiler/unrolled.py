@@ -8,12 +8,12 @@ from typing import Any
 import numpy as np
 import torch
 
-from eoc.dynamics.compiled.kernel import compile_kernel, source_of
-from eoc.dynamics.compiled.path import CompiledPath
+from eoc.dynamics.compiler.kernel import compile_kernel, source_of
+from eoc.dynamics.compiler.path import CompiledPath
+from eoc.dynamics.compiler.scalars import ScalarMap, unroll
+from eoc.dynamics.compiler.tape import Untraceable
 from eoc.dynamics.record import Orbits, Record, to_numpy
-from eoc.probe.maps.scalars import ScalarMap, unroll
-from eoc.probe.maps.system import System, agree
-from eoc.probe.maps.tape import Untraceable
+from eoc.dynamics.system import System, agree
 
 
 class UnrolledPath(CompiledPath):
@@ -58,6 +58,9 @@ def _matches_eager(system: System, scalars: ScalarMap) -> bool:
         for row in range(len(x)):
             for letter, table in zip("xu", tables, strict=False):
                 names.update((f"{letter}{i}", value) for i, value in enumerate(table[row]))
-            exec(code, names)
+            try:
+                exec(code, names)
+            except ArithmeticError:  # Python refuses to divide by a literal zero.
+                return False
             found.append(names["image"])
     return agree(torch.from_numpy(np.array(found)).to(x), system(x, *given))

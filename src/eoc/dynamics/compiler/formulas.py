@@ -46,11 +46,14 @@ MOVES: dict[str, tuple[int, ...] | None] = {
     **dict.fromkeys(("select", "slice", "unbind", "index", "index_select", "gather", "take"), (0,)),
     **dict.fromkeys(("t", "transpose", "permute", "flip", "roll", "repeat", "diagonal"), (0,)),
     **dict.fromkeys(("split", "unsafe_split", "split_with_sizes", "cat", "stack"), (0,)),
+    "unfold": (0,),
     "put": (0, 2),
     "index_copy": (0, 3),
 }
 REDUCTIONS = {"sum": "add", "mean": "add", "amax": "maximum", "amin": "minimum"}
+PRODUCTS = ("mm", "bmm", "addmm", "baddbmm")
 SHAPE_ONLY = {
     **dict.fromkeys(("zeros_like", "new_zeros", "empty_like", "new_empty"), 0),
     **dict.fromkeys(("ones_like", "new_ones"), 1),
 }
+LOWERED = {*FORMULAS, *MOVES, *REDUCTIONS, *SHAPE_ONLY, *PRODUCTS, "pow", "clamp"}

@@ -1,8 +1,8 @@
 """How each operation on a tape carries tangents.
 
 A tangent has its tensor's shape after one leading axis of k directions, and None stands for zero.
-A rule takes the step, its arguments, their tangents and its result. torch's forward mode serves
-every operation that has no rule here, but costs about fifty times as much a call.
+A rule takes the step, its arguments, their tangents and its result. Autograd serves every
+operation that has no rule here, but costs many times as much a call.
 """
 
 from collections.abc import Callable
@@ -11,8 +11,8 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from eoc.probe.maps.tape import Step, aten
-from eoc.probe.nested import tensors_in
+from eoc.dynamics.compiler.tape import Step, aten
+from eoc.probe.nested import map_tensors, tensors_in
 
 Rule = Callable[[Step, list[Any], list[Any], Any], Any]
 
@@ -62,16 +62,16 @@ def rule_for(step: Step, moving: list[bool]) -> Rule | None:
     name = step.name
     types = [slot.dtype for slot in (*step.outputs, *step.reads)]
     if any(dtype.is_complex for dtype in types):
-        return _forward_mode
+        return _by_autograd
     if name in _FLAT or not any(slot.dtype.is_floating_point for slot in step.outputs):
         return None
     if name in _RULES and not step.kwargs.get("rounding_mode"):
         return _RULES[name]
     if any(moving[1:]):
-        return _forward_mode
+        return _by_autograd
     if name in _UNARY and not (name == "pow" and step.op is not aten.pow.Tensor_Scalar):
         if name in ("remainder", "fmod") and step.outputs[0].shape != step.args[0].shape:
-            return _forward_mode
+            return _by_autograd
         unary = _UNARY[name]
         return lambda step, args, tangents, y: unary(tangents[0], y, *args, **step.kwargs)
     return _rule_of_first_argument(step)
@@ -103,11 +103,11 @@ def _rule_of_first_argument(step: Step) -> Rule:
         return _softmax
     if name == "native_layer_norm":
         return _layer_norm
-    if name == "native_batch_norm" and not step.args[5]:
-        return _frozen_batch_norm
+    if name == "native_group_norm":
+        return _group_norm
     if name == "max_pool2d_with_indices":
         return _max_pool
-    return _forward_mode
+    return _by_autograd
 
 
 def _folded(linear: Callable[[Tensor], Tensor], tangent: Tensor) -> Tensor:
@@ -192,7 +192,7 @@ def _join(step: Step, args: list[Any], t: list[Any], y: Tensor) -> Tensor:
 
 def _put(step: Step, args: list[Any], t: list[Any], y: Tensor) -> Tensor:
     if step.op is aten.put.default:
-        return _forward_mode(step, args, t, y)
+        return _by_autograd(step, args, t, y)
     base, values = (part.reshape(len(part), -1) for part in _filled(args[::2], t[::2]))
     return base.index_copy(1, args[1].reshape(-1), values).view(-1, *y.shape)
 
@@ -202,19 +202,26 @@ def _softmax(step: Step, args: list[Any], t: list[Any], y: Tensor) -> Tensor:
     return weighted.addcmul_(weighted.sum(_shifted(args[1]), keepdim=True), y, value=-1)
 
 
+def _standardised(t: Tensor, x: Tensor, mean: Tensor, inverse: Tensor, axes: list[int]) -> Tensor:
+    """The tangent of (x - mean) / deviation, times the deviation."""
+    unit = (x - mean) * inverse
+    return t - t.mean(axes, keepdim=True) - unit * (unit * t).mean(axes, keepdim=True)
+
+
 def _layer_norm(step: Step, args: list[Any], t: list[Any], result: Any) -> Any:
     x, shape, weight = args[:3]
     _, mean, inverse = result
-    axes = list(range(-len(shape), 0))
-    unit = (x - mean) * inverse
-    change = t[0] - t[0].mean(axes, keepdim=True) - unit * (unit * t[0]).mean(axes, keepdim=True)
+    change = _standardised(t[0], x, mean, inverse, list(range(-len(shape), 0)))
     return change * (inverse if weight is None else inverse * weight), None, None
 
 
-def _frozen_batch_norm(step: Step, args: list[Any], t: list[Any], result: Any) -> Any:
-    x, weight, variance, epsilon = args[0], args[1], args[4], args[7]
-    gain = (variance + epsilon).rsqrt() * (1 if weight is None else weight)
-    return t[0] * gain.view(-1, *[1] * (x.ndim - 2)), None, None
+def _group_norm(step: Step, args: list[Any], t: list[Any], result: Any) -> Any:
+    x, weight = args[:2]
+    mean, inverse = result[1][..., None], result[2][..., None]
+    grouped = x.reshape(*mean.shape[:2], -1)
+    change = _standardised(t[0].reshape(-1, *grouped.shape), grouped, mean, inverse, [-1]) * inverse
+    change = change.reshape(-1, *x.shape)
+    return change if weight is None else change * weight.view(-1, *[1] * (x.ndim - 2)), None, None
 
 
 def _max_pool(step: Step, args: list[Any], t: list[Any], result: Any) -> Any:
@@ -224,21 +231,45 @@ def _max_pool(step: Step, args: list[Any], t: list[Any], result: Any) -> Any:
     return picked.transpose(-1, -2).unflatten(-1, result[0].shape[-2:]), None
 
 
-def _forward_mode(step: Step, args: list[Any], t: list[Any], y: Any) -> Any:
-    places = [place for place, tangent in enumerate(t) if tangent is not None]
-    results = tensors_in(y)
-    smooth = [result.is_floating_point() or result.is_complex() for result in results]
+@torch.enable_grad()
+def _by_autograd(step: Step, args: list[Any], t: list[Any], y: Any) -> Any:
+    """The VJP u -> Jᵀu is linear, so its own VJP is the JVP v -> Jv.
 
-    def call(*moving: Tensor) -> list[Tensor]:
-        given = dict(zip(places, moving, strict=True))
-        result = step.op(*(given.get(i, arg) for i, arg in enumerate(args)), **step.kwargs)
-        return [part for part, keep in zip(tensors_in(result), smooth, strict=True) if keep]
+    Torch's forward mode would do, but its levels are process-wide: two threads cannot both use it.
+    """
+    pointwise = torch.Tag.pointwise in step.op.tags and isinstance(y, Tensor)
+    pointwise = pointwise and not any(part.is_complex() for part in tensors_in([y, args]))
+    inputs, tangents = list[Tensor](), list[Tensor]()
 
-    primals = tuple(args[place].contiguous() for place in places)
-    tangents = [t[place].contiguous() for place in places]
-    moved = iter(_each(lambda *v: torch.func.jvp(call, primals, v)[1], *tangents))
-    carried = [next(moved) if keep else None for keep in smooth]
-    return carried[0] if isinstance(y, Tensor) else carried
+    def tracked(arg: Any, tangent: Any) -> Any:
+        if isinstance(tangent, list):
+            return [tracked(*pair) for pair in zip(arg, tangent, strict=True)]
+        if tangent is None:  # Autograd refuses to keep a tensor made in inference mode.
+            return map_tensors(lambda c: c.clone() if c.is_inference() else c, arg)
+        inputs.append((arg.expand_as(y) if pointwise else arg).contiguous().detach())
+        tangents.append(tangent)
+        return inputs[-1].requires_grad_()
+
+    results = tensors_in(step.op(*tracked(args, t), **step.kwargs))
+    smooth = [result for result in results if result.requires_grad]
+    if not smooth:
+        return None
+    if pointwise:  # The Jacobian is diagonal, so one VJP serves every direction.
+        slopes = torch.autograd.grad(smooth, inputs, torch.ones_like(y), materialize_grads=True)
+        return _combination(y, *zip(tangents, slopes, strict=True))
+    cotangents = [torch.zeros_like(result, requires_grad=True) for result in smooth]
+    vjps = torch.autograd.grad(smooth, inputs, cotangents, create_graph=True, allow_unused=True)
+    live = [i for i, vjp in enumerate(vjps) if vjp is not None and vjp.requires_grad]
+    if not live:
+        return None
+    directions = [
+        torch.autograd.grad([vjps[i] for i in live], cotangents, v, True, allow_unused=True)
+        for v in zip(*(tangents[i] for i in live), strict=True)
+    ]
+    columns = zip(*directions, strict=True)
+    jvps = iter([None if parts[0] is None else torch.stack(parts) for parts in columns])
+    found = [next(jvps) if result.requires_grad else None for result in results]
+    return found[0] if isinstance(y, Tensor) else found
 
 
 _RULES: dict[str, Rule] = {

@@ -8,10 +8,10 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from eoc.probe.maps.formulas import FORMULAS
-from eoc.probe.maps.lowering import Lowering
-from eoc.probe.maps.replay import Replay
-from eoc.probe.maps.tape import Untraceable
+from eoc.dynamics.compiler.formulas import FORMULAS
+from eoc.dynamics.compiler.lowering import Lowering
+from eoc.dynamics.compiler.replay import Replay
+from eoc.dynamics.compiler.tape import Untraceable
 
 # Numba takes seconds to compile more than this.
 _MOST_NODES = 2500
@@ -39,7 +39,7 @@ def unroll(replay: Replay, x: Tensor, *given: Tensor) -> ScalarMap:
     for tensor, letter in zip((x, *given), "xu", strict=False):
         row = [graph.node(f"{letter}{i}") for i in range(tensor[0].numel())]
         references.append(_numbered(row, tensor.shape[1:]).expand(tensor.shape))
-    image, columns = graph.run(lambda x, *u: replay.push(x, basis, *u), (x, *given), references)
+    image, columns = graph.run(lambda x, *u: replay.jvp(x, basis, *u), (x, *given), references)
     return graph.program(image[0].tolist(), columns[:, 0].T.tolist())
 
 
