@@ -24,6 +24,7 @@ from eoc.depth.trace import Trace
 from eoc.probe.graph import OPAQUE
 from eoc.probe.hooks import named_layers
 from eoc.probe.inputs import Inputs
+from eoc.probe.internals import uncompiled_name
 from eoc.probe.isolation import Sandbox, isolated, require_module
 from eoc.probe.ranks import Ranks
 lazy from eoc.depth.plots import plot_diagnosis
@@ -166,7 +167,7 @@ def _diagnose(sandbox: Sandbox, batch: Inputs, seed: int) -> Diagnosis:
         leanings={verdict: excursion.worst for verdict, excursion in trace.excursions.items()},
         layers=layers,
         blocks=blocks,
-        roles={name: role.value for name, role in trace.roles.by_name().items()},
+        roles={uncompiled_name(name): role.value for name, role in trace.roles.by_name().items()},
         cuts=cuts.places,
         not_measured=not_measured,
         mode=sandbox.mode,
@@ -196,7 +197,7 @@ def _gaps(trace: Trace, cuts: Cuts, model: nn.Module, samples: int) -> dict[str,
         elif layer.end and layer.end.op == OPAQUE and layer.call.is_leaf and [*layer.call.module.children()]:
             reason = "it runs under a torch.func transform, and was measured only as a whole"
             gaps.setdefault(layer.call.name, reason)
-    owners = {name.rpartition(".")[0] for name in trace.roles.by_name()}
+    owners = {uncompiled_name(name).rpartition(".")[0] for name in trace.roles.by_name()}
     called = {layer.call.module for layer in trace.layers}
     for module, name in named_layers(model).items():
         own = [*module.parameters(recurse=False)]

@@ -15,7 +15,7 @@ from eoc.depth.limits import worst_excursions
 from eoc.depth.meter import Meter, Reading, on_host, square_norms
 from eoc.depth.profile import POOLING, Profile
 from eoc.depth.trace import ModuleRecord, Trace
-from eoc.probe.graph import Node
+from eoc.probe.graph import Node, as_differentiable_as_possible
 from eoc.probe.hooks import Call, hooked
 from eoc.probe.inputs import Inputs
 from eoc.probe.isolation import Sandbox, blaming_model
@@ -31,40 +31,25 @@ _RESHAPES = tuple(f"{kind}Backward" for kind in ("View", "ReshapeAlias", "Transp
 
 
 def observe(sandbox: Sandbox, inputs: Inputs, seed: int) -> Trace:
-    """Trace the model. Training takes no gradient at the inputs, so the model may not allow it."""
-    try:
-        return _Observer(sandbox, inputs, seed, to_inputs=True).trace()
-    except EocError as error:
-        if error.__cause__ is None:
-            raise
-    sandbox.rewind()
-    try:
-        return _Observer(sandbox, inputs, seed, to_inputs=False).trace()
-    except EocError as error:
-        if not isinstance(error.__cause__, NotImplementedError):
-            raise
-        reason = str(error.__cause__)
-    sandbox.rewind()
-    with torch.no_grad():
-        trace = _Observer(sandbox, inputs, seed, to_inputs=False).trace()
-    for node in trace.nodes:
+    """Run the model once each way."""
+    trace, reason = as_differentiable_as_possible(
+        sandbox, lambda to_inputs: _Observer(sandbox, inputs, to_inputs, seed).trace()
+    )
+    for node in trace.nodes if reason else ():
         node.cut = ""
     return replace(trace, no_backward=reason)
 
 
 class _Observer(PerturbedTracer):
-    def __init__(self, sandbox: Sandbox, inputs: Inputs, seed: int, to_inputs: bool) -> None:
-        super().__init__(sandbox, inputs, seed)
-        self._seed, self._to_inputs = seed, to_inputs
+    def __init__(self, sandbox: Sandbox, inputs: Inputs, to_inputs: bool, seed: int) -> None:
+        super().__init__(sandbox, inputs, to_inputs, seed)
+        self._seed = seed
         self._meter = Meter(inputs)
         self._readings: dict[Node, Reading] = {}
         self._layers: list[ModuleRecord] = []
         self._running: dict[Call, ModuleRecord] = {}
         self._without_graph: list[ModuleRecord] = []
         self._gradients: dict[ModuleRecord, Tensor] | None = None
-        # A zero that is added where each path begins. The gradient with respect to it crosses
-        # every layer, and computes none of a weight.
-        self._anchor = torch.zeros((), device="cpu", requires_grad=True)
         self._leaves: dict[int, Tensor] = {}
 
     def trace(self) -> Trace:
@@ -95,10 +80,6 @@ class _Observer(PerturbedTracer):
         summaries = profiles, worst_excursions(profiles), Roles(self), self.estimated
         return Trace(self.nodes, self._layers, self._readings, ends, *summaries)
 
-    def start(self, tensor: Tensor) -> Tensor:
-        dense = tensor.is_floating_point() and tensor.layout is torch.strided
-        return tensor + self._anchor if dense and self._to_inputs else tensor.clone()
-
     def perform(self, op: str, function: Function, args: Args, kwargs: Kwargs) -> Any:
         if op in _READ_BEFORE and args and self.node_of(args[0]):
             self._read(args[0])
@@ -108,15 +89,11 @@ class _Observer(PerturbedTracer):
         for signal in signals:
             if signal.requires_grad and signal.is_leaf:  # The model has begun a graph of its own.
                 self._leaves[id(signal)] = signal
-        if any(signal.requires_grad for signal in signals):
+        begins = any(tensor.requires_grad for tensor in tensors_in(result))
+        begins = begins or (self.to_inputs and not signals)
+        if not begins or any(signal.requires_grad for signal in signals):
             return result
-
-        def anchored(tensor: Tensor) -> Tensor:
-            begins = tensor.requires_grad or (self._to_inputs and not signals)
-            dense = tensor.is_floating_point() and tensor.layout is torch.strided
-            return tensor + self._anchor if begins and dense else tensor
-
-        return map_tensors(anchored, result) if tensors_in(result) else result
+        return map_tensors(self.anchored, result)
 
     def made(self, node: Node, tensor: Tensor) -> None:
         super().made(node, tensor)
@@ -188,7 +165,7 @@ class _Observer(PerturbedTracer):
                     weight.requires_grad_(False)
                 self.sandbox.run(scalar.backward)
             else:
-                starts = [self._anchor, *self._leaves.values()]
+                starts = [self.anchor, *self._leaves.values()]
                 self.sandbox.run(partial(torch.autograd.grad, scalar, starts, allow_unused=True))
         gradients, self._gradients = self._gradients, None
         for record, total in zip(gradients, on_host([*gradients.values()]), strict=True):

@@ -3,6 +3,7 @@
 from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass
+from functools import partial
 from itertools import chain
 from typing import Any
 
@@ -18,6 +19,7 @@ from eoc.initialize.recording import Recording
 from eoc.initialize.slots import refresh_weights
 from eoc.initialize.structure import Structure
 from eoc.initialize.writer import Writer
+from eoc.probe.graph import as_differentiable_as_possible
 from eoc.probe.inputs import Inputs
 from eoc.probe.isolation import Sandbox, has_seen_data, isolated, unwrap
 from eoc.probe.ranks import Ranks
@@ -86,14 +88,8 @@ def propose(model: nn.Module, inputs: Any, options: Options, seed: int) -> Chang
             raise EocError(
                 "The batch is all zeros, so it cannot set the weights' scale. Pass real data."
             )
-        try:
-            parts = _work_out(sandbox, batch, options, seed)
-        except EocError as error:
-            if not isinstance(error.__cause__, NotImplementedError):
-                raise
-            sandbox.rewind()
-            with torch.no_grad():  # An operation has no derivative here, and refuses to try.
-                parts = _work_out(sandbox, batch, options, seed)
+        work = partial(_work_out, sandbox, batch, options, seed)
+        parts, _ = as_differentiable_as_possible(sandbox, work)
     change = Change(model, *parts)
     if not all(ranks.gathered(lambda: all(value.isfinite().all() for value in change.new.values()))):
         raise EocError(
@@ -103,14 +99,14 @@ def propose(model: nn.Module, inputs: Any, options: Options, seed: int) -> Chang
     return change
 
 
-def _work_out(sandbox: Sandbox, batch: Inputs, options: Options, seed: int) -> tuple[Any, ...]:
+def _work_out(sandbox: Sandbox, batch: Inputs, options: Options, seed: int, to_inputs: bool) -> tuple[Any, ...]:
     """The fields of a `Change`, after the model."""
     model = sandbox.model
     stale = sandbox.run(_forget_statistics, model)
-    recording = Recording(sandbox, batch)
+    recording = Recording(sandbox, batch, to_inputs)
     structure = sandbox.run(Structure, recording, options.trust_skips)
     plan = make_plan(structure, options)
-    writer = Writer(sandbox, batch, plan, Draws(torch_generator(seed, "weights")))
+    writer = Writer(recording, plan, Draws(torch_generator(seed, "weights")))
     for module in sandbox.sharded:
         module.reshard()
     places = {module: f"{name}." * bool(name) for name, module in model.named_modules()}

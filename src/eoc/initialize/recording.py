@@ -27,8 +27,8 @@ class Operation:
 class Recording(Tracer):
     """The graph of one pass, with each node's operation and the nodes that use it."""
 
-    def __init__(self, sandbox: Sandbox, inputs: Inputs) -> None:
-        super().__init__(sandbox, inputs)
+    def __init__(self, sandbox: Sandbox, inputs: Inputs, to_inputs: bool) -> None:
+        super().__init__(sandbox, inputs, to_inputs)
         self.operations: dict[Node, Operation] = {}
         self.children: dict[Node, list[Node]] = defaultdict(list)
         self._performed: Operation | None = None

@@ -12,8 +12,6 @@ from eoc.initialize.layer import Layer, mean_square
 from eoc.initialize.matrices import Draws
 from eoc.initialize.rules import RULES
 from eoc.probe.graph import Node, Tracer
-from eoc.probe.inputs import Inputs
-from eoc.probe.isolation import Sandbox
 from eoc.probe.nested import tensors_in
 from eoc.probe.operations import Args, Kwargs
 
@@ -26,11 +24,11 @@ class Writer(Tracer):
         buffers: the buffers that were set with them.
     """
 
-    def __init__(self, sandbox: Sandbox, inputs: Inputs, plan: Plan, draws: Draws) -> None:
-        super().__init__(sandbox, inputs)
+    def __init__(self, recording: Tracer, plan: Plan, draws: Draws) -> None:
+        super().__init__(recording.sandbox, recording.inputs, recording.to_inputs)
         self.plan, self.draws = plan, draws
         self.written: set[str] = set()
-        self._stored = dict(sandbox.model.named_parameters())
+        self._stored = dict(self.sandbox.model.named_parameters())
         self.buffers: set[tuple[nn.Module, str]] = set()
         self._closed = set(plan.kept)
         self._goals = {key: list(goals) for key, goals in plan.goals.items()}

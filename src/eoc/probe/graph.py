@@ -8,6 +8,7 @@ from typing import Any
 import torch
 from torch import Tensor, nn
 
+from eoc.core.errors import EocError
 from eoc.probe import operations as ops
 from eoc.probe.hooks import Call, hooked
 from eoc.probe.inputs import Inputs
@@ -64,13 +65,17 @@ class Tracer:
     Work that is out of its sight, as in a fused kernel or under `vmap`, is one opaque node.
 
     Attributes:
+        to_inputs: whether autograd's graph begins at the inputs, and not at the first weights.
+        anchor: a zero that is added where a path begins. The gradient with respect to it crosses
+            every layer, and computes none of a weight.
         outputs: the floating nodes among what the model returned.
         names: the name of each parameter that was used, by identity.
         functions: autograd's names of the `autograd.Function`s that the signal went through.
     """
 
-    def __init__(self, sandbox: Sandbox, inputs: Inputs) -> None:
-        self.sandbox, self.inputs = sandbox, inputs
+    def __init__(self, sandbox: Sandbox, inputs: Inputs, to_inputs: bool = False) -> None:
+        self.sandbox, self.inputs, self.to_inputs = sandbox, inputs, to_inputs
+        self.anchor = torch.zeros((), device="cpu", requires_grad=True)
         self.nodes: list[Node] = []
         self.outputs: list[Node] = []
         self.names: dict[int, str] = {}
@@ -83,7 +88,7 @@ class Tracer:
     def run(self) -> Any:
         """Trace one pass, on copies of the inputs; return the model's output."""
         self.sandbox.randomness.draws.clear()
-        inputs = self.inputs.mapped(self.start)
+        inputs = self.inputs.mapped(self.anchored if self.to_inputs else Tensor.clone)
         for tensor in inputs.data:
             self._add(INPUT, [], (), tensor)
         with hooked(self.sandbox, self._returned, self._entered):
@@ -93,9 +98,10 @@ class Tracer:
         self.edges.clear()  # They hold autograd's graph.
         return output
 
-    def start(self, tensor: Tensor) -> Tensor:
-        """The copy of an input that the model is given."""
-        return tensor.clone()
+    def anchored(self, tensor: Tensor) -> Tensor:
+        """A copy of `tensor`, from which a gradient reaches `anchor`."""
+        dense = tensor.is_floating_point() and tensor.layout is torch.strided
+        return tensor + self.anchor if dense else tensor.clone()
 
     def perform(self, op: str, function: Function, args: Args, kwargs: Kwargs) -> Any:
         """Perform an operation on the signal, or a lookup in an embedding."""
@@ -237,3 +243,20 @@ class Tracer:
         if tensor.grad_fn:
             self.edges.setdefault((tensor.grad_fn, tensor.output_nr), node)
         self.made(node, tensor)
+
+
+def as_differentiable_as_possible[T](sandbox: Sandbox, trace: Callable[[bool], T]) -> tuple[T, str]:
+    """What `trace(to_inputs)` gives, and why it had to run without gradients, if it had to.
+
+    Training takes no gradient at the inputs, so a model need not allow one.
+    """
+    for to_inputs in (True, False):
+        try:
+            return trace(to_inputs), ""
+        except EocError as error:
+            cause = error.__cause__
+            if cause is None or not (to_inputs or isinstance(cause, NotImplementedError)):
+                raise
+        sandbox.rewind()
+    with torch.no_grad():
+        return trace(False), str(cause)

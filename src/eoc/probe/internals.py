@@ -59,6 +59,11 @@ def uncompiled(module: nn.Module) -> nn.Module:
     return module._modules.get("_orig_mod", module)  # type: ignore[return-value]
 
 
+def uncompiled_name(name: str) -> str:
+    """A parameter's name without those wrappers."""
+    return name.replace("_orig_mod.", "")
+
+
 def weight_hooks(module: nn.Module) -> dict[str, Any]:
     """By the weight's name, the hooks of pruning and of the older weight and spectral norms."""
     hooks: dict[str, Any] = {}

@@ -59,8 +59,8 @@ class PerturbedTracer(Tracer):
         estimated: the nodes whose tangent has the right size on average, and a random direction.
     """
 
-    def __init__(self, sandbox: Sandbox, inputs: Inputs, seed: int) -> None:
-        super().__init__(sandbox, inputs)
+    def __init__(self, sandbox: Sandbox, inputs: Inputs, to_inputs: bool, seed: int) -> None:
+        super().__init__(sandbox, inputs, to_inputs)
         self.tangents, self._differentiator = Tangents(), Differentiator()
         self.estimated: list[Node] = []
         # Drawn on the host, so that every device sees the same perturbation.
