@@ -18,6 +18,7 @@ from eoc.depth.trace import ModuleRecord, Trace
 from eoc.probe.graph import Node, as_differentiable_as_possible
 from eoc.probe.hooks import Call, hooked
 from eoc.probe.inputs import Inputs
+from eoc.probe.internals import undispatched
 from eoc.probe.isolation import Sandbox, blaming_model
 from eoc.probe.jvp import seeded
 from eoc.probe.nested import main_tensor, map_tensors, tensors_in
@@ -120,9 +121,10 @@ class _Observer(PerturbedTracer):
             return reading
         if tensor.layout is not torch.strided or (node and not node.floating):
             return Reading()
-        if node is None:
-            return self._meter.read(tensor, None, "", -1)
-        reading = self._meter.read(tensor, self.tangents.of(tensor), node.op, node.feature_axis)
+        with undispatched():
+            if node is None:
+                return self._meter.read(tensor, None, "", -1)
+            reading = self._meter.read(tensor, self.tangents.of(tensor), node.op, node.feature_axis)
         return self._readings.setdefault(node, reading)
 
     def _await_gradient(self, record: ModuleRecord, tensor: Tensor) -> None:
@@ -138,7 +140,8 @@ class _Observer(PerturbedTracer):
     def _note_gradient(self, record: ModuleRecord, place: int, gradients: Any) -> None:
         # Before our backward pass, any gradient is the model's own, as of an energy.
         if self._gradients is not None and gradients[place] is not None:
-            self._gradients[record] = square_norms(gradients[place].detach().flatten())
+            with undispatched():
+                self._gradients[record] = square_norms(gradients[place].detach().flatten())
 
     def _recomputed(self, call: Call, output: Any) -> None:
         """A reentrant checkpoint builds the graph of its layers only during the backward pass."""

@@ -36,6 +36,18 @@ class DispatchMode(_python_dispatch.TorchDispatchMode):
         return False  # Otherwise torch imports its compiler, which takes a second.
 
 
+class undispatched:
+    """A context without this thread's dispatch modes, for work that is not the model's."""
+
+    def __enter__(self) -> None:
+        depth = torch._C._len_torch_dispatch_stack()
+        self._modes = [_python_dispatch._pop_mode() for _ in range(depth)]
+
+    def __exit__(self, *_: Any) -> None:
+        for mode in reversed(self._modes):
+            _python_dispatch._push_mode(mode)
+
+
 def decomposed(op: Any, *args: Any, **kwargs: Any) -> Any:
     """Run an operator that torch defines by other operators, as those; else `NotImplemented`.
 

@@ -6,7 +6,7 @@ Each operation is performed again on the side, so the model's own graph is not t
 
 import math
 from collections.abc import Sequence
-from contextlib import ExitStack, suppress
+from contextlib import nullcontext, suppress
 from typing import Any
 
 import torch
@@ -15,9 +15,12 @@ from torch.autograd.graph import saved_tensors_hooks
 
 from eoc.probe import operations as ops
 from eoc.probe.differences import central_difference
+from eoc.probe.internals import undispatched
+from eoc.probe.isolation import Sandbox
 from eoc.probe.nested import map_tensors, tensors_in
 from eoc.probe.operations import Args, Function, Kwargs
 from eoc.probe.precision import widest_dtype, working_dtype
+from eoc.probe.products import fastest_linear
 
 # Three kinds of operation need no second derivative. On average a quantiser passes a finite
 # perturbation on, though its slope is zero.
@@ -67,77 +70,89 @@ def transposed_vjp(outputs: list[Tensor], inputs: list[Any], tangents: list[Tens
         return []
 
 
+class Operation:
+    """A call that can be made again on other values, with the same dropout mask and no writes."""
+
+    def __init__(self, op: str, function: Function, args: Args, kwargs: Kwargs, sandbox: Sandbox) -> None:
+        self.name, self.args = op.removesuffix("_"), args
+        self.kwargs = {key: value for key, value in kwargs.items() if key != "out"}
+        self.function, self._in_place = function, op.endswith("_")
+        self._draws, self._place = sandbox.randomness.draws, sandbox.place
+        self._drawn = self._draws[self._place]
+
+    def __call__(self, *args: Any, **kwargs: Any) -> Any:
+        self.rewind()
+        if not self._in_place:
+            return self.function(*args, **kwargs)
+        self.function(target := args[0].clone(), *args[1:], **kwargs)
+        return target
+
+    def rewind(self) -> None:
+        """Let it draw the same random numbers once more."""
+        if self._draws[self._place] != self._drawn:
+            self._draws[self._place] = self._drawn
+
+    def may_draw(self) -> bool:
+        """After the model's own call, that is known. In place, that call is yet to come."""
+        if self._in_place:
+            return self.name not in ops.ACTIVATIONS and self.name != "add"
+        return self._draws[self._place] != self._drawn
+
+
 class Differentiator:
     """Gives JVPs, and remembers which operations have no second derivative."""
 
     def __init__(self) -> None:
-        self._once_differentiable: set[str] = set()
+        self._once_differentiable: set[tuple[str, torch.dtype]] = set()
 
-    def jvp(
-        self,
-        op: str,
-        function: Function,
-        args: Args,
-        kwargs: Kwargs,
-        tangents: dict[int, Tensor],
-        dtype: torch.dtype,
-    ) -> list[Tensor | None]:
-        """A tangent for each floating result, from `tangents` by the identity of an operand.
+    def jvp(self, op: Operation, tangents: dict[int, Tensor], dtype: torch.dtype) -> list[Any]:
+        """A tangent or None for each floating result, which is of `dtype`.
 
-        `function` must not change its arguments. `dtype` is that of the result.
+        `tangents` are those of the operands, by identity.
         """
-        first = tangents.get(id(args[0])) if args else None
-        only_first = first is not None and len(tangents) == 1
-        if op in _UNCHANGED and first is not None:
-            return [first.clone()]
-        if op == "add" and len(args) == 2 and not kwargs:
-            terms = [tangents[id(arg)] for arg in args if id(arg) in tangents]
-            return [terms[0] + terms[1] if len(terms) == 2 else terms[0].clone()]
-        with ExitStack() as stack:
-            if torch.is_inference_mode_enabled():
-                stack.enter_context(torch.inference_mode(False))
-            device = next(iter(tangents.values())).device.type
-            if torch.is_autocast_enabled(device):
-                stack.enter_context(torch.autocast(device, enabled=False))
-            # bfloat16 has float32's range, so its large matrices need not be raised.
-            dtype = dtype if dtype == torch.bfloat16 and op in _MULTILINEAR else working_dtype(dtype)
-            if terms := _multilinear(op, function, args, kwargs, tangents, dtype):
-                return [sum(terms[1:], terms[0])]
+        device = next(iter(tangents.values())).device.type
+        with (
+            nullcontext() if op.may_draw() else undispatched(),
+            torch.inference_mode(False) if torch.is_inference_mode_enabled() else nullcontext(),
+            torch.autocast(device, enabled=False) if torch.is_autocast_enabled(device) else nullcontext(),
+        ):
+            if (tangent := _of_linear(op, tangents, dtype)) is not None:
+                return [tangent]
+            dtype, first = working_dtype(dtype), tangents.get(id(op.args[0])) if op.args else None
             # A graph of our own, which an enclosing checkpoint must not drop and recompute.
-            stack.enter_context(torch.enable_grad())
-            stack.enter_context(saved_tensors_hooks(Tensor.detach, _itself))
-            if op in _SYMMETRIC and only_first:
-                with suppress(RuntimeError):  # Under `vmap`, no graph can be begun.
-                    return [_symmetric(op, function, args, kwargs, first, dtype)]
-            found = self._general(op, function, args, kwargs, tangents, dtype)
-        for tangent in found if op in _SINGULAR_AT_ZERO else ():
+            with torch.enable_grad(), saved_tensors_hooks(Tensor.detach, _itself):
+                if op.name in _SYMMETRIC and first is not None and len(tangents) == 1:
+                    with suppress(RuntimeError):  # Under `vmap`, no graph can be begun.
+                        return [_of_symmetric(op, first, dtype)]
+                found = self._of_any(op, tangents, dtype)
+        for tangent in found if op.name in _SINGULAR_AT_ZERO else ():
             if tangent is not None:  # An unperturbed zero stays so, where torch gives 0 times ∞.
                 tangent.nan_to_num_(0, math.inf, -math.inf)
         return found
 
-    def _general(
-        self, op: str, function: Function, args: Args, kwargs: Kwargs, tangents: Any, dtype: torch.dtype
-    ) -> list[Tensor | None]:
-        operands = {id(tensor): tensor for tensor in tensors_in((args, kwargs))}
+    def _of_any(self, op: Operation, tangents: dict[int, Tensor], dtype: torch.dtype) -> list[Any]:
+        operands = {id(tensor): tensor for tensor in tensors_in((op.args, op.kwargs))}
         values = [_plain(operands[key], dtype) for key in tangents]
 
         def at(*values: Tensor) -> list[Tensor]:
-            given = dict(zip(tangents, values, strict=True))
-            precision = values[0].dtype.to_real()
-            new_args, new_kwargs = map_tensors(
-                lambda t: given[id(t)] if id(t) in given else _plain(t, precision), (args, kwargs)
+            given, precision = dict(zip(tangents, values, strict=True)), values[0].dtype.to_real()
+            args, kwargs = map_tensors(
+                lambda t: given[id(t)] if id(t) in given else _plain(t, precision), (op.args, op.kwargs)
             )
-            return floating_in(function(*new_args, **new_kwargs))
+            return floating_in(op(*args, **kwargs))
 
         directions, has_derivative = [*tangents.values()], True
-        if op not in self._once_differentiable:
+        # A fused kernel may lack a second derivative, where the plain one for float64 has it.
+        for precision in (dtype, widest_dtype(values[0].device)):
+            if (op.name, precision) in self._once_differentiable:
+                continue
             try:
-                inputs = [value.detach().requires_grad_() for value in values]
+                inputs = [_plain(value, precision).detach().requires_grad_() for value in values]
                 results = at(*inputs)
                 smooth = [result for result in results if result.requires_grad]
                 if found := transposed_vjp(smooth, inputs, directions):
                     return [found.pop(0) if result.requires_grad else None for result in results]
-                self._once_differentiable.add(op)
+                self._once_differentiable.add((op.name, precision))
             except RuntimeError:
                 has_derivative = False
         with torch.no_grad():
@@ -167,36 +182,46 @@ def _plain(tensor: Tensor, dtype: torch.dtype) -> Tensor:
     tensor = tensor.detach() if tensor.requires_grad else tensor
     if tensor.is_complex():
         return tensor.to(dtype.to_complex())
-    return tensor.to(dtype) if tensor.is_floating_point() else tensor
+    return tensor.to(dtype) if tensor.dtype != dtype and tensor.is_floating_point() else tensor
 
 
-def _multilinear(
-    op: str, function: Function, args: Args, kwargs: Kwargs, tangents: Any, dtype: torch.dtype
-) -> list[Tensor]:
-    """The operation with each factor in turn replaced by its tangent; empty if that is no JVP."""
-    factors, bias_at = _MULTILINEAR.get(op, ((), None))
+def _of_linear(op: Operation, tangents: dict[int, Tensor], dtype: torch.dtype) -> Tensor | None:
+    """The operation with each factor in turn replaced by its tangent, if that is its JVP."""
+    args, kwargs = op.args, op.kwargs
+    if op.name in _UNCHANGED and id(args[0]) in tangents:
+        return tangents[id(args[0])].clone()
+    if op.name == "add" and len(args) == 2 and not kwargs:
+        terms = [tangents[id(arg)] for arg in args if id(arg) in tangents]
+        return terms[0] + terms[1] if len(terms) == 2 else terms[0].clone()
+    factors, bias_at = _MULTILINEAR.get(op.name, ((), None))
     moving = [at for at in factors if at < len(args) and id(args[at]) in tangents]
-    perturbed = sum(id(tensor) in tangents for tensor in tensors_in((args, kwargs)))
-    if len(moving) < perturbed or kwargs.get("rounding_mode"):
-        return []
+    if not moving or kwargs.get("rounding_mode"):
+        return None
+    if len(moving) < sum(id(tensor) in tangents for tensor in tensors_in((args, kwargs))):
+        return None
     if bias_at is not None:
-        zero = torch.zeros_like(args[0]) if op == "addmm" else None
+        zero = torch.zeros_like(args[0]) if op.name == "addmm" else None
         args, kwargs = ops.with_argument(args, kwargs, bias_at, "bias", zero)
-    terms = (ops.with_argument(args, kwargs, at, "", tangents[id(args[at])]) for at in moving)
-    return [function(*a, **k) for a, k in map_tensors(lambda t: _plain(t, dtype), list(terms))]
+    # bfloat16 has float32's range, so its large matrices need not be raised.
+    dtype = dtype if dtype == torch.bfloat16 else working_dtype(dtype)
+    function = fastest_linear if op.name == "linear" and len(args) > 1 else op
+    terms = []
+    for at in moving:
+        given = (*args[:at], tangents[id(args[at])], *args[at + 1 :]), kwargs
+        new_args, new_kwargs = map_tensors(lambda tensor: _plain(tensor, dtype), given)
+        terms.append(function(*new_args, **new_kwargs))
+    return sum(terms[1:], terms[0])
 
 
-def _symmetric(
-    op: str, function: Function, args: Args, kwargs: Kwargs, tangent: Any, dtype: torch.dtype
-) -> Tensor:
-    args, kwargs = map_tensors(lambda tensor: _plain(tensor, dtype), (args, kwargs))
+def _of_symmetric(op: Operation, tangent: Tensor, dtype: torch.dtype) -> Tensor:
+    args, kwargs = map_tensors(lambda tensor: _plain(tensor, dtype), (op.args, op.kwargs))
     x, weight = args[0].detach().requires_grad_(), None
-    if op in ops.NORMS:
-        at = ops.weight_position(op, function)
+    if op.name in ops.NORMS:
+        at = ops.weight_position(op.name, op.function)
         if (weight := ops.argument(args, kwargs, at, "weight")) is not None:
             args, kwargs = ops.with_argument(args, kwargs, at, "weight", torch.ones_like(weight))
-    (found,) = torch.autograd.grad(seeded([function(x, *args[1:], **kwargs)], [tangent]), [x])
+    (found,) = torch.autograd.grad(seeded([op(x, *args[1:], **kwargs)], [tangent]), [x])
     if weight is None:
         return found
-    along_channels = op not in ("layer_norm", "rms_norm")
+    along_channels = op.name not in ("layer_norm", "rms_norm")
     return found.mul_(weight.view(-1, *[1] * (x.ndim - 2)) if along_channels else weight)

@@ -10,7 +10,8 @@ from typing import Any
 import torch
 from torch import Tensor
 
-_PLAIN = (int, float, bool, str, type(None))
+_PLAIN = frozenset({int, float, bool, str, type(None), slice, torch.dtype})
+_SEQUENCES = (tuple, list)
 
 
 def tensors_in(value: Any) -> list[Tensor]:
@@ -30,11 +31,13 @@ def map_tensors(function: Callable[[Any], Any], value: Any, kind: Any = Tensor) 
     """`value` with `function` applied to each tensor, or each instance of `kind`."""
     if isinstance(value, kind):
         return function(value)
-    if isinstance(value, tuple | list):
+    if isinstance(value, _SEQUENCES):
         items = [map_tensors(function, item, kind) for item in value]
         return value._make(items) if hasattr(value, "_make") else type(value)(items)
     if type(value) in _PLAIN:
         return value
+    if type(value) is dict:
+        return {key: map_tensors(function, item, kind) for key, item in value.items()}
     if isinstance(value, MutableMapping):
         twin = copy.copy(value)
         for key, item in value.items():
@@ -79,9 +82,9 @@ class ByIdentity[V]:
 
 
 def _items(value: Any) -> Any:
-    if isinstance(value, tuple | list):
+    if isinstance(value, _SEQUENCES):
         return value
-    if isinstance(value, Mapping):
+    if isinstance(value, (dict, Mapping)):
         return value.values()
     return [getattr(value, name, None) for name in _fields(value)]
 
@@ -90,5 +93,5 @@ def _fields(value: Any) -> list[str]:
     """Of a dataclass, or of a batch that moves to a device as a whole, such as one of graphs."""
     if hasattr(type(value), "__dataclass_fields__"):
         return [field.name for field in dataclasses.fields(value)]
-    is_batch = hasattr(type(value), "to") and not isinstance(value, Tensor | torch.nn.Module)
+    is_batch = hasattr(type(value), "to") and not isinstance(value, (Tensor, torch.nn.Module))
     return list(getattr(value, "__dict__", ())) if is_batch else []

@@ -13,8 +13,9 @@ from eoc.core.seeds import torch_generator
 from eoc.probe import operations as ops
 from eoc.probe.graph import OPAQUE, Node, Tracer
 from eoc.probe.inputs import Inputs
+from eoc.probe.internals import undispatched
 from eoc.probe.isolation import Sandbox
-from eoc.probe.jvp import Differentiator, floating_in, seeded, transposed_vjp
+from eoc.probe.jvp import Differentiator, Operation, floating_in, seeded, transposed_vjp
 from eoc.probe.nested import storage_of, tensors_in
 from eoc.probe.operations import Args, Function, Kwargs
 from eoc.probe.precision import widest_dtype
@@ -76,45 +77,36 @@ class PerturbedTracer(Tracer):
     def perform(self, op: str, function: Function, args: Args, kwargs: Kwargs) -> Any:
         operands = tensors_in((args, kwargs) if kwargs else args)
         moving = {id(t): v for t in operands if (v := self.tangents.of(t)) is not None}
-        draws, place = self.sandbox.randomness.draws, self.sandbox.place
-        drawn, in_place = draws[place], op.endswith("_")
-        target = args[0] if in_place else kwargs.get("out")
-
-        def again(*args: Any, **kwargs: Any) -> Any:
-            draws[place] = drawn  # For the same dropout mask.
-            args = (args[0].clone(), *args[1:]) if in_place else args
-            result = function(*args, **{key: v for key, v in kwargs.items() if key != "out"})
-            return args[0] if in_place else result
-
-        jvp = partial(self._differentiator.jvp, op.removesuffix("_"), again, args, kwargs, moving)
-        if isinstance(target, Tensor):
+        operation = Operation(op, function, args, kwargs, self.sandbox)
+        if isinstance(target := args[0] if op.endswith("_") else kwargs.get("out"), Tensor):
             changes = moving and op not in _KEEP_VALUES and floating_in(target)
-            tangent = jvp(target.dtype)[0] if changes else None
-            draws[place] = drawn
+            found = self._differentiator.jvp(operation, moving, target.dtype) if changes else []
+            operation.rewind()
             result = function(*args, **kwargs)
-            if tangent is not None:
-                self.tangents.set(target, tangent, in_place=True)
+            self._set([target], found, in_place=True)
             return result
 
         if op in _SAVE_OPERANDS and torch.is_grad_enabled():
-            large = (id(a) in moving and a.numel() > _LARGE for a in args)
-            result = function(*(_Alias.apply(a) if is_large else a for a, is_large in zip(args, large, strict=True)), **kwargs)
-        else:
-            result = function(*args, **kwargs)
-        results = floating_in(result)
+            args = tuple(_Alias.apply(a) if id(a) in moving and a.numel() > _LARGE else a for a in args)
+        results = floating_in(result := function(*args, **kwargs))
         if not results or ops.is_transformed(results[0]):
             return result
-        if (storage := storage_of(results[0])) is not None and any(
-            storage is storage_of(operand) for operand in operands
-        ):
-            for view in results:
+        storage = storage_of(results[0])
+        if storage is not None and any(storage is storage_of(operand) for operand in operands):
+            for view in results:  # They hold the tangent, should the operand be dropped.
                 self.tangents.of(view)
             return result
         result = self.finished(result, [t for t in operands if id(t) in moving])
-        for tensor, tangent in zip(floating_in(result), jvp(results[0].dtype) if moving else (), strict=False):
-            if tangent is not None:
-                self.tangents.set(tensor, tangent)
+        if moving:
+            found = self._differentiator.jvp(operation, moving, results[0].dtype)
+            self._set(floating_in(result), found)
         return result
+
+    def _set(self, tensors: list[Tensor], found: list[Any], in_place: bool = False) -> None:
+        with undispatched():
+            for tensor, tangent in zip(tensors, found, strict=False):
+                if tangent is not None:
+                    self.tangents.set(tensor, tangent, in_place)
 
     def made(self, node: Node, tensor: Tensor) -> None:
         if node.is_source:

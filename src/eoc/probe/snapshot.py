@@ -14,6 +14,7 @@ from eoc.probe.nested import storage_of
 # A cache is an object, or a list of objects in one. Further away lie trainers and data sets.
 _OBJECT_DEPTH, _MOST_ITEMS = 2, 10_000
 _MOST_BUFFER_ELEMENTS = 2**18
+_CONTAINERS = (dict, list, set, deque)
 _PLAIN = frozenset({int, float, bool, str, type(None)})
 
 
@@ -23,6 +24,7 @@ class Snapshot:
     def __init__(self) -> None:
         self._seen: dict[int, Any] = {}
         self._containers: list[tuple[Any, Any]] = []
+        self._empty: list[Any] = []
         self._generators: list[tuple[torch.Generator, Tensor]] = []
         self._tensors: list[tuple[Tensor, Tensor, bool, Tensor | None]] = []
         self._values: dict[UntypedStorage, UntypedStorage | None] = {}
@@ -33,15 +35,15 @@ class Snapshot:
             return
         self._seen[id(value)] = value
         items: Any = ()
-        if isinstance(value, dict | list | set | deque):
+        if isinstance(value, _CONTAINERS):
             self._containers.append((value, _content(value)))
             items = value.values() if isinstance(value, dict) else value
         elif isinstance(value, Tensor):
             self._add_tensor(value)
         elif isinstance(value, nn.Module):
+            self._containers.append((state := vars(value), dict(state)))
             # FSDP registers its `state_dict` hooks in the first forward pass, and must keep them.
-            self._seen |= {id(v): v for key, v in vars(value).items() if "state_dict" in key}
-            self.add(vars(value))
+            items, depth = [v for key, v in state.items() if "state_dict" not in key], _OBJECT_DEPTH
             for buffer in value.buffers(recurse=False):
                 if buffer.numel() <= _MOST_BUFFER_ELEMENTS:  # BatchNorm's writes are undeclared.
                     self.before_write(buffer)
@@ -52,7 +54,9 @@ class Snapshot:
         elif depth and _is_users_object(value):
             self.add(vars(value), depth - 1)
         for item in items if len(items) <= _MOST_ITEMS else ():
-            if type(item) not in _PLAIN:
+            if isinstance(item, _CONTAINERS) and not item:  # A module has a dozen of these.
+                self._empty.append(item)
+            elif type(item) not in _PLAIN:
                 self.add(item, depth)
 
     def before_write(self, tensor: Tensor) -> None:
@@ -65,8 +69,10 @@ class Snapshot:
 
     def restore(self) -> None:
         """Put back whatever changed. It may be called again."""
+        for container in filter(None, self._empty):
+            container.clear()
         for container, content in self._containers:
-            if (container or content) and not _holds(container, content):
+            if not _holds(container, content):
                 container.clear()
                 fill = container.update if isinstance(container, dict | set) else container.extend
                 fill(content)
