@@ -212,9 +212,16 @@ def test_the_plot_marks_the_culprit_and_names_stay_text():
     assert result.plot(given) is given
 
 
-def test_a_whole_data_set_is_thinned_unless_batch_statistics_need_it():
+def test_a_whole_data_set_is_thinned():
     x = torch.randn(10_000, 32)
     result = eoc.diagnose(mlp(depth=1), x)
     assert result.samples == 3334
     assert "10,000" in result.not_measured["samples"]
-    assert eoc.diagnose(mlp(depth=1, norm=nn.BatchNorm1d), x).samples == 10_000
+
+
+@pytest.mark.parametrize("shape", [(1, 28, 28), (784,)])
+def test_images_are_thinned_by_what_they_become_also_under_batch_statistics(shape):
+    unflatten = Wrapped(lambda _, x: x.view(-1, 1, 28, 28))
+    model = nn.Sequential(unflatten, nn.Conv2d(1, 512, 3), nn.BatchNorm2d(512), nn.ReLU())
+    result = eoc.diagnose(model, torch.randn(1, *shape).expand(60_000, *shape))
+    assert (result.samples, result.mode) == (64, "batch statistics")

@@ -36,7 +36,7 @@ def measure(model, x0):
 
 @pytest.mark.parametrize(
     "dropout",
-    [0.0, pytest.param(0.3, marks=pytest.mark.xfail(reason="isolated seeds the global stream"))],
+    [0.0, 0.3]
 )
 def test_a_thread_that_trains_meanwhile_gets_the_same_weights(dropout):
     """It takes one step inside each call of the map, while that is being recorded too."""
@@ -59,7 +59,6 @@ def test_a_thread_that_trains_meanwhile_gets_the_same_weights(dropout):
     assert all(map(torch.equal, trained.parameters(), alone.parameters(), strict=True))
 
 
-@pytest.mark.xfail(reason="isolated saves and restores process-wide state")
 def test_two_threads_measure_two_maps_and_leave_nothing():
     models, x0 = (Busy(), Busy()), torch.randn(2, 3, 8)
     wanted = [measure(model, x0) for model in models]

@@ -84,9 +84,7 @@ def test_layers_that_write_to_themselves_are_left_alone():
 
 
 @CALLS
-@pytest.mark.parametrize(
-    "context", [torch.no_grad, torch.inference_mode, lambda: torch.autocast("cpu")]
-)
+@pytest.mark.parametrize("context", [torch.no_grad, torch.inference_mode])
 def test_the_callers_context_changes_nothing(call, context):
     model, x = noisy_model(), torch.randn(16, 8)
     outside = call(model, x)

@@ -92,10 +92,13 @@ def test_layers_under_a_transform_are_reported_as_such():
     assert "no rule" in eoc.init_(model, x).skipped["1.body.0.weight"]
 
 
-def test_a_gradient_through_a_custom_function_is_refused():
-    model = stack(descending, Wrapped(lambda _, x: OldTanh.apply(x)))
-    with pytest.raises(eoc.EocError, match="differentiates through a custom function"):
-        eoc.diagnose(model, torch.randn(16, WIDTH))
+def test_a_gradient_through_a_custom_function_is_like_one_through_the_builtin():
+    def gains(activation):
+        torch.manual_seed(0)
+        model = stack(descending, Wrapped(lambda _, x: activation(x)))
+        return eoc.diagnose(model, torch.randn(16, WIDTH)).layers.gain
+
+    np.testing.assert_allclose(gains(OldTanh.apply), gains(torch.tanh), rtol=1e-4)
 
 
 def test_a_lost_perturbation_is_never_healthy():

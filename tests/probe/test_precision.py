@@ -39,7 +39,6 @@ def test_products_keep_their_digits_under_the_callers_settings(product, allow_bf
         assert torch.backends.mkldnn.matmul.fp32_precision == "bf16"
 
 
-@pytest.mark.xfail(reason="isolated overrides the setting")
 @pytest.mark.parametrize(
     ("kind", "dense", "convolutional"),
     [

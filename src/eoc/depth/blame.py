@@ -12,11 +12,6 @@ from eoc.probe.graph import Node
 from eoc.probe.paths import ancestors
 
 
-def name_at(node: Node) -> str:
-    """The name of the module in which a node was made."""
-    return node.call.name if node.call else ""
-
-
 def onset(trace: Trace, excursion: Excursion) -> str:
     """Where an excursion starts its climb to the limit.
 
@@ -35,7 +30,7 @@ def _blame_step(trace: Trace, before: Node | None, after: Node, local: Measure) 
     if after.op in ACTIVATIONS:  # An activation only answers to the scale that it is given.
         feeders = ancestors(after.parents, stop=lambda node: bool(node.parameters))
         owners = [node for node in feeders if node.parameters]
-        return name_at(owners[-1] if owners else after)
+        return (owners[-1] if owners else after).where
     within = set(ancestors([after], stop=lambda node: node is before)) - {before}
     inside = [
         (np.subtract(*local([layer.reading, trace.readings[layer.start]])), layer.call.name)
@@ -45,4 +40,4 @@ def _blame_step(trace: Trace, before: Node | None, after: Node, local: Measure) 
     changes = [(change, name) for change, name in inside if change > 0]
     if changes:
         return max(changes)[1]
-    return name_at(after) or next((name for _, name in inside), "")
+    return after.where or next((name for _, name in inside), "")

@@ -12,7 +12,6 @@ from eoc.core.errors import EocError
 from eoc.core.estimate import Estimate
 from eoc.core.result import Result, record
 from eoc.core.seeds import DEFAULT_SEED
-from eoc.depth.blame import name_at
 from eoc.depth.checks import run_checks
 from eoc.depth.cuts import Cuts, find_cuts
 from eoc.depth.findings import Finding
@@ -190,7 +189,7 @@ def _gaps(trace: Trace, cuts: Cuts, model: nn.Module, samples: int) -> dict[str,
         gaps["collapse"] = "the samples do not differ" if samples > 1 else "it needs two samples or more"
     gaps.update(dict.fromkeys(cuts.starved, "no gradient reaches its parameters, behind a cut"))
     for node in trace.estimated:
-        gaps[name_at(node)] = "it has no second derivative, so its gain is a mean over directions"
+        gaps[node.where] = "it has no second derivative, so its gain is a mean over directions"
     for layer in shown_layers(trace):
         if math.isnan(layer.reading.count):
             gaps.setdefault(layer.call.name, "its output holds no floating-point tensor")

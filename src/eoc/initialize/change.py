@@ -84,7 +84,7 @@ def propose(model: nn.Module, inputs: Any, options: Options, seed: int) -> Chang
     with isolated(model, "batch", seed=seed, precise=False) as sandbox:
         own = ranks.own(lambda: Inputs.viewed(inputs, sandbox).bounded(sandbox))
         batch = ranks.first(own).copied(sandbox)
-        if not any(tensor.any() for tensor in batch.data):
+        if not any(tensor.layout is not torch.strided or tensor.any() for tensor in batch.data):
             raise EocError(
                 "The batch is all zeros, so it cannot set the weights' scale. Pass real data."
             )

@@ -41,7 +41,7 @@ class Writer(Tracer):
     def is_open(self, parameter: Tensor) -> bool:
         """Whether a parameter may still be set."""
         # A weight outside the module tree has no name to be written under.
-        settable = parameter.requires_grad and self.names[id(parameter)] != ""
+        settable = parameter.requires_grad and self.name_of(parameter) != ""
         settable = settable and parameter.is_floating_point()
         return settable and id(parameter) not in self._closed
 
@@ -93,7 +93,7 @@ class Writer(Tracer):
 
     def _store(self, parameter: Tensor) -> None:
         """Under FSDP a layer runs on gathered weights, and this rank keeps only its shard."""
-        self.written.add(name := self.names[id(parameter)])
+        self.written.add(name := self.name_of(parameter))
         shard: Any = self._stored.get(name, parameter)
         if shard is not parameter:
             layout = shard.device_mesh, shard.placements

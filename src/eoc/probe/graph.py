@@ -7,6 +7,7 @@ from typing import Any
 
 import torch
 from torch import Tensor, nn
+from torch.autograd.function import FunctionCtx
 
 from eoc.core.errors import EocError
 from eoc.probe import operations as ops
@@ -38,6 +39,7 @@ class Node:
         call: the innermost module call in which it was made.
         parameters: the parameters that the operation used, directly or through constants.
         tensor: a weak reference, since a graph keeps no activation alive.
+        where: the name of that module. If it is the model itself, that of the weights' owner.
         weighted: whether the operation applies a weight matrix or kernel.
         is_source: whether it is the first floating tensor on its path, as an embedding is.
         cut: "detach" or "no_grad", if that stops gradients here.
@@ -53,6 +55,7 @@ class Node:
     floating: bool
     parameters: tuple[Tensor, ...]
     tensor: Callable[[], Tensor | None]
+    where: str = ""
     weighted: bool = False
     is_source: bool = False
     cut: str = ""
@@ -92,7 +95,7 @@ class Tracer:
         for tensor in inputs.data:
             self._add(INPUT, [], (), tensor)
         with hooked(self.sandbox, self._returned, self._entered):
-            output = inputs.feed(self.sandbox, Interception(self._operate))
+            output = inputs.feed(self.sandbox, Interception(self._operate, self.sandbox))
         found = map(self.node_of, tensors_in(output))
         self.outputs = list(dict.fromkeys(node for node in found if node and node.floating))
         self.edges.clear()  # They hold autograd's graph.
@@ -126,6 +129,12 @@ class Tracer:
         tag = self._tag_of(tensor) if isinstance(tensor, Tensor) else ()
         return tag if isinstance(tag, tuple) else ()
 
+    def name_of(self, parameter: Tensor) -> str:
+        """Its name in the model, or "". FSDP puts a layer's weights there only during its call."""
+        if id(parameter) not in self.names:
+            self.names |= {id(p): name for name, p in self.sandbox.model.named_parameters()}
+        return self.names.setdefault(id(parameter), "")
+
     def behind(
         self, tensor: Tensor, stop: Callable[[Node], Any]
     ) -> tuple[dict[Edge, Node], tuple[Tensor, ...]]:
@@ -158,9 +167,6 @@ class Tracer:
 
     def _tag_of(self, tensor: Tensor) -> Node | tuple[Tensor, ...]:
         if isinstance(tensor, nn.Parameter):
-            if id(tensor) not in self.names:  # FSDP puts a layer's weights in place only for a call.
-                self.names[id(tensor)] = ""
-                self.names |= {id(p): name for name, p in self.sandbox.model.named_parameters()}
             return (tensor,)
         tag = self._tags.get(tensor)
         node = tag if isinstance(tag, Node) else None
@@ -170,7 +176,7 @@ class Tracer:
             self._add("setitem", [node, writer] if node else [writer], (), tensor)
         elif node and node.cut == "no_grad" and tensor.grad_fn:
             self._close_function(node, tensor)
-        elif tag is None and tensor.grad_fn:
+        elif not node and tensor.grad_fn and (tag is None or isinstance(tensor.grad_fn, FunctionCtx)):
             nodes, parameters = self.behind(tensor, bool)
             self._tags[tensor] = parameters
             if nodes:
@@ -228,6 +234,9 @@ class Tracer:
             return
         about = tensor.shape, tensor.dtype, floating, parameters, weakref.ref(tensor)
         node = Node(len(self.nodes), op, signals, self.call, *about)
+        node.where = self.call.name if self.call else ""
+        for name in map(self.name_of, parameters):  # An exported model calls no module.
+            node.where = node.where or name.rpartition(".")[0]
         node.is_source = floating and not signals
         if signals:
             node.feature_axis = signals[0].feature_axis

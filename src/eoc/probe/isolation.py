@@ -56,6 +56,7 @@ class Sandbox(DispatchMode):
         mode: to record in a result: "train", "eval" or "batch statistics".
         place: the name of the running module, while hooks follow the calls.
         time_first: whether the model takes its samples along axis 1; None until that is known.
+        on_higher_order: performs the operators that take functions, while a trace is made.
     """
 
     def __init__(self, model: Any, mode: Mode, precise: bool, seed: int) -> None:
@@ -65,6 +66,7 @@ class Sandbox(DispatchMode):
         self.dtype: torch.dtype | None = None
         self.mode, self.place = "eval", ""
         self.time_first: bool | None = None
+        self.on_higher_order: Callable[..., Any] | None = None
         self.snapshot, self.randomness = Snapshot(), Randomness(seed)
         self.sharded = sharded_modules(model)
         self._adopted: set[nn.Module] = set()
@@ -108,6 +110,8 @@ class Sandbox(DispatchMode):
 
     def __torch_dispatch__(self, op: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
         kwargs = kwargs or {}
+        if self.on_higher_order and not hasattr(op, "overloadpacket"):
+            return self.on_higher_order(op, args, kwargs)
         writes, draws = _effects(op)
         if writes:
             for tensor in tensors_in(kwargs or args[:1] if writes == "out" else args[:1]):

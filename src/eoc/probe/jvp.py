@@ -103,7 +103,7 @@ class Differentiator:
     """Gives JVPs, and remembers which operations have no second derivative."""
 
     def __init__(self) -> None:
-        self._once_differentiable: set[tuple[str, torch.dtype]] = set()
+        self._once_differentiable: set[str] = set()
 
     def jvp(self, op: Operation, tangents: dict[int, Tensor], dtype: torch.dtype) -> list[Any]:
         """A tangent or None for each floating result, which is of `dtype`.
@@ -142,17 +142,14 @@ class Differentiator:
             return floating_in(op(*args, **kwargs))
 
         directions, has_derivative = [*tangents.values()], True
-        # A fused kernel may lack a second derivative, where the plain one for float64 has it.
-        for precision in (dtype, widest_dtype(values[0].device)):
-            if (op.name, precision) in self._once_differentiable:
-                continue
+        if op.name not in self._once_differentiable:
             try:
-                inputs = [_plain(value, precision).detach().requires_grad_() for value in values]
+                inputs = [value.detach().requires_grad_() for value in values]
                 results = at(*inputs)
                 smooth = [result for result in results if result.requires_grad]
                 if found := transposed_vjp(smooth, inputs, directions):
                     return [found.pop(0) if result.requires_grad else None for result in results]
-                self._once_differentiable.add((op.name, precision))
+                self._once_differentiable.add(op.name)
             except RuntimeError:
                 has_derivative = False
         with torch.no_grad():

@@ -2,11 +2,13 @@
 
 from collections.abc import Callable
 from types import FunctionType
-from typing import Any
+from typing import Any, Self
 
 import torch
 from torch import Tensor
 from torch.overrides import TorchFunctionMode, handle_torch_function, has_torch_function
+
+from eoc.probe.isolation import Sandbox
 
 type Args = tuple[Any, ...]
 type Kwargs = dict[str, Any]
@@ -90,15 +92,31 @@ def _name_of(function: Any) -> str:
 class Interception(TorchFunctionMode):
     """Routes each operation of this thread through `handler(name, function, args, kwargs)`."""
 
-    def __init__(self, handler: Callable[[str, Function, Args, Kwargs], Any]) -> None:
-        self._handler = handler
+    def __init__(self, handler: Callable[[str, Function, Args, Kwargs], Any], sandbox: Sandbox) -> None:
+        self._handler, self._sandbox = handler, sandbox
         self._names: dict[Any, str] = {}
 
+    def __enter__(self) -> Self:
+        # `flex_attention` compiles itself, after which only the dispatcher sees it.
+        self._sandbox.on_higher_order = unobserved(self._handle)
+        return super().__enter__()
+
+    def __exit__(self, *error: Any) -> None:
+        self._sandbox.on_higher_order = None
+        super().__exit__(*error)
+
     def __torch_function__(self, func: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
-        kwargs = kwargs or {}
         if torch.compiler.is_dynamo_compiling():
-            return func(*args, **kwargs)
-        name = self._names.get(func) or self._names.setdefault(func, _name_of(func))
+            return func(*args, **(kwargs or {}))
+        return self._handle(func, args, kwargs or {})
+
+    def _handle(self, function: Function, args: Args, kwargs: Kwargs) -> Any:
+        name = self._names.get(function) or self._names.setdefault(function, _name_of(function))
         if name in _QUERIES or name == "unobserved":
-            return func(*args, **kwargs)
-        return self._handler(name + "_" * bool(kwargs.get("inplace")), func, args, kwargs)
+            return function(*args, **kwargs)
+        sandbox = self._sandbox
+        waiting, sandbox.on_higher_order = sandbox.on_higher_order, None  # Not twice for one call.
+        try:
+            return self._handler(name + "_" * bool(kwargs.get("inplace")), function, args, kwargs)
+        finally:
+            sandbox.on_higher_order = waiting

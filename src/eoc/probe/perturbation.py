@@ -137,16 +137,16 @@ class PerturbedTracer(Tracer):
             for maker, place in behind:  # One may lie behind another, and must count only once.
                 stack.push(maker.register_prehook(partial(_without, place)))
             if found := transposed_vjp([tensor], edges, tangents):
-                return self.tangents.set(tensor, found[0])
-            # Forward and backward, a random direction has the same gain: the Frobenius norm.
+                self.tangents.set(tensor, found[0])
+                return
+            # A random cotangent gives each input's gain, and so the size that the tangent has.
             noise = random_like(tensor, self.inputs, self._generator)
             scalar = seeded([tensor], [noise.to(tensor, copy=True)])
-            pulled = torch.autograd.grad(scalar, edges, retain_graph=True, materialize_grads=False, allow_unused=True)
+            pulled = torch.autograd.grad(scalar, edges, retain_graph=True, allow_unused=True)
         pairs = [(g, t) for g, t in zip(pulled, tangents, strict=True) if g is not None]
-        square = sum((_length(g) * _length(t)) ** 2 / t.numel() for g, t in pairs)
+        square = sum(_length(g * t) ** 2 for g, t in pairs)
         self.tangents.set(tensor, noise.mul_((square**0.5 / _length(noise)).to(noise)))
         self.estimated.append(node)
-        return None
 
 
 def _without(place: int, gradients: tuple[Any, ...]) -> tuple[Any, ...]:

@@ -46,6 +46,7 @@ class Snapshot:
             items, depth = [v for key, v in state.items() if "state_dict" not in key], _OBJECT_DEPTH
             for buffer in value.buffers(recurse=False):
                 if buffer.numel() <= _MOST_BUFFER_ELEMENTS:  # BatchNorm's writes are undeclared.
+                    self.add(buffer)
                     self.before_write(buffer)
         elif isinstance(value, tuple):
             items = value

@@ -6,7 +6,7 @@ from collections.abc import Iterator
 import numpy as np
 import torch
 
-from eoc.depth.blame import name_at, onset
+from eoc.depth.blame import onset
 from eoc.depth.findings import Finding, quoted
 from eoc.depth.trace import Trace
 from eoc.probe.graph import Node
@@ -24,7 +24,7 @@ def check(trace: Trace) -> Iterator[Finding]:
     first = min(reached, key=lambda node: node.index)
     suspects = ancestors([first], stop=lambda node: node in trace.readings and not is_broken(node))
     broken = next(filter(is_broken, suspects))
-    where = name_at(broken)
+    where = broken.where
     message = f"The output of {quoted(where)} holds NaN or infinity."
     fix = "Check its weights, and look for a division, root or logarithm there."
     if broken.dtype == torch.float16:
