@@ -22,7 +22,7 @@ from eoc.initialize.writer import Writer
 from eoc.probe.graph import as_differentiable_as_possible
 from eoc.probe.inputs import Inputs
 from eoc.probe.isolation import Sandbox, has_seen_data, isolated, unwrap
-from eoc.probe.ranks import Ranks
+from eoc.probe.ranks import Ranks, reshard, sharded_modules
 
 _UNUSED = "it was not seen to act on these inputs"
 
@@ -65,6 +65,7 @@ class Change:
             self.undo()
 
     def _write(self, values: dict[str, Tensor]) -> None:
+        reshard(sharded_modules(self.model))
         tensors = _tensors(self.model)
         for name, value in values.items():
             if name not in tensors or tensors[name].shape != value.shape:
@@ -107,8 +108,7 @@ def _work_out(sandbox: Sandbox, batch: Inputs, options: Options, seed: int, to_i
     structure = sandbox.run(Structure, recording, options.trust_skips)
     plan = make_plan(structure, options)
     writer = Writer(recording, plan, Draws(torch_generator(seed, "weights")))
-    for module in sandbox.sharded:
-        module.reshard()
+    reshard(sandbox.sharded)
     places = {module: f"{name}." * bool(name) for name, module in model.named_modules()}
     written = writer.written | {places[module] + name for module, name in writer.buffers}
     new = {name: _on_host(tensor) for name, tensor in _tensors(model).items() if name in written}

@@ -14,6 +14,7 @@ from eoc.initialize.rules import RULES
 from eoc.probe.graph import Node, Tracer
 from eoc.probe.nested import tensors_in
 from eoc.probe.operations import Args, Kwargs
+from eoc.probe.ranks import reshard
 
 
 class Writer(Tracer):
@@ -28,6 +29,7 @@ class Writer(Tracer):
         super().__init__(recording.sandbox, recording.inputs, recording.to_inputs)
         self.plan, self.draws = plan, draws
         self.written: set[str] = set()
+        reshard(self.sandbox.sharded)
         self._stored = dict(self.sandbox.model.named_parameters())
         self.buffers: set[tuple[nn.Module, str]] = set()
         self._closed = set(plan.kept)

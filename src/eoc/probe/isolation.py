@@ -17,7 +17,7 @@ from eoc.probe.internals import DispatchMode, decomposed, eager, uncompiled
 from eoc.probe.nested import tensors_in
 from eoc.probe.precision import widened, working_dtype
 from eoc.probe.randomness import Randomness, seeded_python
-from eoc.probe.ranks import sharded_modules
+from eoc.probe.ranks import reshard, sharded_modules
 from eoc.probe.snapshot import Snapshot
 
 type Mode = Literal["own", "batch", "eval"]
@@ -102,8 +102,7 @@ class Sandbox(DispatchMode):
 
     def rewind(self) -> None:
         """Undo what the passes so far have changed in the model, such as a cache."""
-        for module in self.sharded:
-            module.reshard()
+        reshard(self.sharded)
         self.snapshot.restore()
         for module in self._adopted:
             self._prepare(module)
@@ -214,9 +213,8 @@ def isolated(
                 stack.enter_context(torch.autocast(kind, enabled=not precise, cache_enabled=False))
         stack.enter_context(seeded_python(seed))
         stack.callback(sandbox.snapshot.restore)
-        for module in sandbox.sharded:
-            module.reshard()
-            stack.callback(module.reshard)
+        reshard(sandbox.sharded)
+        stack.callback(reshard, sandbox.sharded)
         owner = getattr(sandbox.model, "__self__", sandbox.model)
         if isinstance(owner, nn.Module):
             sandbox.adopt(owner)

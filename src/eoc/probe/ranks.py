@@ -18,6 +18,12 @@ def sharded_modules(model: Any) -> list[Any]:
     return [module for module in modules if isinstance(module, fsdp.FSDPModule)]  # type: ignore[union-attr]
 
 
+def reshard(modules: list[Any]) -> None:
+    """Put each rank's shards in place. The outermost module keeps whole weights after a pass."""
+    for module in modules:
+        module.reshard()
+
+
 class Ranks:
     """The processes that hold `model` together. For any other model, this one alone."""
 
@@ -26,8 +32,7 @@ class Ranks:
         if isinstance(model := uncompiled(model), nn.parallel.DistributedDataParallel):
             self._groups = [model.process_group]
         elif sharded := sharded_modules(model):
-            for module in sharded:
-                module.reshard()
+            reshard(sharded)
             meshes = (getattr(weight, "device_mesh", None) for weight in model.parameters())
             self._groups = next((mesh.get_all_groups() for mesh in meshes if mesh), [])
 
