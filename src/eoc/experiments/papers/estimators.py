@@ -20,6 +20,8 @@ _PAIRS = {
     "EDGE": ("tanh", "relu"),
     "KSG": ("hardtanh", "elu"),
 }
+# KSG has only a footnote in the paper, and on 10,000 rows would take most of the time.
+_KSG_ROWS = 2000
 _CLASS = {"EDGE": "PlainEDGE"}
 # The paper states no noise and no cell width. PlainEDGE's, 1, blurs about as much as this does.
 _NOISE_VAR = 0.1
@@ -35,21 +37,16 @@ def jobs(budget: str, seed: int) -> list[Job]:
         "paper": (1000, 10_000, 0.1, [2, 4, 6, 10, 20, 50], [2, 3, 4, 5, 6, 10]),
     }[budget]
     scales = (step * np.arange(1, round(3 / step) + 1)).round(2).tolist()
-    sampled: dict[str, Any] = {"width": width, "samples": samples, "depths": depths, "seed": seed}
-    return [
-        scan(f"{method}_{a}", _replica, scales, activation=a, depths=replica_depths)
-        if method == "replica"
-        else scan(
-            f"{method}_{a}",
-            _sampled,
-            scales,
-            method=_CLASS.get(method, method),
-            activation=a,
-            **sampled,
-        )
-        for method, activations in _PAIRS.items()
-        for a in activations
-    ]
+    found = []
+    for method, activations in _PAIRS.items():
+        own: dict[str, Any] = {"depths": replica_depths}
+        if method != "replica":
+            rows = min(samples, _KSG_ROWS) if method == "KSG" and budget != "paper" else samples
+            own = {"method": _CLASS.get(method, method), "width": width, "samples": rows}
+            own |= {"depths": depths, "seed": seed}
+        work = _replica if method == "replica" else _sampled
+        found += [scan(f"{method}_{a}", work, scales, activation=a, **own) for a in activations]
+    return found
 
 
 def _replica(scale: float, activation: str, depths: list[int]) -> Row:
