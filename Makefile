@@ -3,28 +3,26 @@ BIN := .venv/bin
 
 .PHONY: demo test lint bench
 
-demo: .venv/installed
+demo: .venv/has-eoc
 	$(BIN)/eoc demo
 
 # One thread for each worker: the tests are small, and threads would only wait for each other.
-test: .venv/installed
+test: .venv/has-dev
 	OMP_NUM_THREADS=1 OPENBLAS_NUM_THREADS=1 $(BIN)/pytest -q -n auto --maxprocesses 8 --dist loadfile
 
-lint: .venv/installed
+lint: .venv/has-dev
 	$(BIN)/ruff check .
 	$(BIN)/ruff format --check .
 	$(BIN)/mypy
 
 # Under ten minutes, on Linux and a quiet machine. ONLY='KSG eoc*' picks rows.
-bench: .venv/peers
+bench: .venv/has-bench
 	$(BIN)/python -m benchmarks.surface $(foreach pattern,$(ONLY),'$(pattern)')
 
-.venv/peers: .venv/installed
-	$(BIN)/pip install --quiet --constraint constraints.txt --editable '.[bench]'
-	touch $@
+.venv/has-eoc: pyproject.toml constraints.txt
+	$(PYTHON) scripts/set_up.py
+	@touch $@
 
-.venv/installed: pyproject.toml constraints.txt
-	$(PYTHON) -c 'import sys; sys.exit(sys.version_info < (3, 15) and "eoc needs Python 3.15 or later: try make PYTHON=python3.15")'
-	$(PYTHON) -m venv .venv
-	$(BIN)/pip install --quiet --constraint constraints.txt --editable '.[dev]'
-	touch $@
+.venv/has-dev .venv/has-bench: .venv/has-%: pyproject.toml constraints.txt
+	$(PYTHON) scripts/set_up.py $*
+	@touch $@ .venv/has-eoc
