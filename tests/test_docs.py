@@ -63,6 +63,10 @@ def test_links_lead_to_files(page):
     assert [link for link in links if not (page.parent / link).exists()] == []
 
 
+def lazy_names(module):
+    return re.findall(r"^lazy from .* as (\w+)$", inspect.getsource(module), re.M)
+
+
 def public_names(package):
     module = import_module(package)
     if hasattr(module, "__all__"):
@@ -71,7 +75,7 @@ def public_names(package):
     return {
         name
         for name, value in values.items()
-        if name in getattr(module, "_HOMES", ())
+        if (name.isupper() and name in lazy_names(module))
         or (callable(value) and value.__module__.startswith(package))
     }
 

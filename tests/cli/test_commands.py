@@ -94,14 +94,14 @@ def test_ctrl_c_leaves_no_partial_file(eoc, folder, monkeypatch, module):
 
     (folder / "w.safetensors").write_text("earlier")
     monkeypatch.setattr(module, interrupt)
-    outcome = eoc("init m.py:mlp --shape 8,8 --out w.safetensors")
+    outcome = eoc("init m.py:mlp --shape 8,8 --out w.safetensors --overwrite")
     assert (outcome.status, outcome.err) == (130, "Interrupted.\n")
     assert sorted(os.listdir()) == ["m.py", "w.safetensors"]
     assert (folder / "w.safetensors").read_text() == "earlier"
 
 
 def test_a_fault_of_ours_is_not_read_as_a_finding(eoc, monkeypatch):
-    monkeypatch.setattr("eoc.depth.diagnose", lambda *_, **__: 1 / 0)
+    monkeypatch.setattr("eoc.diagnose", lambda *_, **__: 1 / 0)
     assert eoc("diagnose m.py:mlp --shape 8,8 --check").status == 3
 
 

@@ -37,6 +37,18 @@ def test_texts_are_padded_and_masked(eoc, gpt):
     assert found["gain"]["value"] == pytest.approx(expected.gain.value, rel=1e-4)
 
 
+def test_a_text_file_gives_its_lines(eoc, gpt, folder):
+    (folder / "notes.txt").write_bytes("\ufeffthe cat sat\r\n\r\na mat\r\n".encode())
+    expected = eoc("diagnose hf:tiny --json", "--text", "the cat sat", "--text", "a mat").json
+    outcome = eoc("diagnose hf:tiny --json --text notes.txt")
+    assert (outcome.json, "2 in all" in outcome.err) == (expected, True)
+    (folder / "notes.txt").write_text("the cat\na mat\n" * 100)
+    assert eoc("diagnose hf:tiny --json --text notes.txt").json["samples"] == 64
+    (folder / "notes.txt").write_text("the cat", "utf-16")
+    assert eoc("diagnose hf:tiny --text notes.txt").refused("UTF-8")
+    assert eoc("diagnose hf:tiny --text ntoes.txt").refused("no file ntoes.txt")
+
+
 def test_a_long_text_is_cut_to_the_limit(eoc, gpt):
     outcome = eoc("diagnose hf:tiny", "--text", "the cat " * 20)
     assert (outcome.status, "first 8 tokens" in outcome.err) == (0, True)

@@ -57,6 +57,6 @@ def test_the_demo_prints_its_result_and_saves_its_picture(eoc, folder, monkeypat
     def run_demo(seed, device):
         return SimpleNamespace(summary=lambda: f"{seed} on {device}", plot=plt.gca)
 
-    monkeypatch.setattr("eoc.experiments.demo.run_demo", run_demo)
+    monkeypatch.setattr("eoc.cli.demo.run_demo", run_demo)
     assert eoc("demo --seed 5") == (0, "5 on cpu\n", "Wrote eoc-demo.png\n")
     assert (folder / "eoc-demo.png").read_bytes().startswith(PNG)

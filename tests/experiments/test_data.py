@@ -118,6 +118,12 @@ def test_a_damaged_cached_file_is_fetched_again(served, tmp_path):
     (tmp_path / "cache/mnist" / IDX_FILES[2]).write_bytes(b"cut")
     assert load_dataset("mnist").published
     assert served[4:] == [f"/mnist/{IDX_FILES[2]}"]
+    assert (tmp_path / f"cache/mnist/{IDX_FILES[2]}.damaged-1").read_bytes() == b"cut"
+
+
+def test_a_cache_that_cannot_be_written(served, tmp_path):
+    (tmp_path / "cache").touch()
+    assert load_dataset("mnist").published
 
 
 def test_a_cut_short_download_is_not_kept(served, own, tmp_path):

@@ -1,3 +1,4 @@
+import errno
 import json
 import resource
 import subprocess
@@ -8,7 +9,8 @@ import torch
 
 from eoc import EocError
 from eoc.experiments import read_run, sweep
-from eoc.experiments.runs.folder import open_run
+from eoc.experiments.runs.files import WRITTEN
+from eoc.experiments.runs.folder import RunFolder, open_run
 
 # Forks spare each victim the imports. Victim n is killed at the n-th step of any file's writing.
 KILLER = """
@@ -43,7 +45,7 @@ for victim in itertools.count():
 
 def contents(folder):
     files = (file for file in folder.rglob("*") if file.is_file() and file.suffix != ".png")
-    return {file.relative_to(folder): file.read_bytes() for file in files}
+    return {file.relative_to(folder): file.read_bytes() for file in files if file.name != WRITTEN}
 
 
 def test_a_run_killed_at_any_write_resumes_to_the_same_bytes(sweep_file, tmp_path):
@@ -57,8 +59,6 @@ def test_a_run_killed_at_any_write_resumes_to_the_same_bytes(sweep_file, tmp_pat
 
 
 def test_a_full_disk_keeps_what_was_written(sweep_file, tmp_path, saving_every_row, monkeypatch):
-    from eoc.experiments.runs.folder import RunFolder
-
     limits, save = resource.getrlimit(resource.RLIMIT_FSIZE), RunFolder.save
 
     def save_then_fill(folder, job, outcome):
@@ -129,9 +129,57 @@ def test_a_folder_of_other_files_is_left_alone(sweep_file):
     assert {file for file in contents(sweep_file.parent) if file.suffix != ".pyc"} == set(before)
 
 
-def test_a_damaged_checkpoint_is_named(sweep_file, tmp_path):
+@pytest.mark.parametrize(
+    "damage",
+    [
+        pytest.param(lambda old: old[:100], id="cut short"),
+        pytest.param(lambda old: old[:-9] + bytes([old[-9] ^ 1]) + old[-8:], id="in a tensor"),
+        pytest.param(lambda old: old.replace(b'epoch\\": 1', b'epoch\\": 7'), id="in a row"),
+        pytest.param(lambda old: old.replace(b'"seal":"eoc', b'"seal":"eod'), id="in the seal"),
+    ],
+)
+def test_a_job_with_a_damaged_checkpoint_starts_again(
+    sweep_file, tmp_path, saving_every_row, monkeypatch, capsys, damage
+):
+    sweep_file.write_text(sweep_file.read_text().replace("[0, 1]", "0"))
+    unbroken, save = sweep(sweep_file, tmp_path / "unbroken"), RunFolder.save
+
+    def save_then_interrupt(folder, job, outcome):
+        save(folder, job, outcome)
+        if len(outcome.rows) == 2:
+            raise KeyboardInterrupt
+
+    with monkeypatch.context() as patch:
+        patch.setattr(RunFolder, "save", save_then_interrupt)
+        with pytest.raises(KeyboardInterrupt):
+            sweep(sweep_file, tmp_path / "run")
+    file = tmp_path / "run/jobs/000/checkpoint.safetensors"
+    file.write_bytes(damaged := damage(file.read_bytes()))
+    assert sweep(sweep_file, tmp_path / "run").metrics == unbroken.metrics
+    assert "is damaged, so that job starts again" in capsys.readouterr().err
+    assert file.with_name(f"{file.name}.damaged-1").read_bytes() == damaged
+
+
+@pytest.mark.parametrize("name", ["results.csv", "results.json", "figures/curves.png"])
+def test_a_users_files_in_a_run_are_kept(sweep_file, tmp_path, name):
     sweep(sweep_file, tmp_path / "run")
-    (tmp_path / "run/jobs/001/metrics.json").unlink()
-    (tmp_path / "run/jobs/001/checkpoint.safetensors").write_bytes(b"cut")
-    with pytest.raises(EocError, match=r"001.checkpoint\.safetensors is damaged"):
+    own = [tmp_path / "run" / each for each in (name, ".notes.partial", ".7.partial.tar.gz")]
+    for file in own:
+        file.write_text("mine")
+    with pytest.raises(EocError, match=f"{name}.*Move it away"):
         sweep(sweep_file, tmp_path / "run")
+    assert [file.read_text() for file in own] == ["mine"] * 3
+    own[0].unlink()
+    assert len(sweep(sweep_file, tmp_path / "run").results["jobs"]) == 2
+
+
+def test_a_drive_without_locks_gets_none_that_outlives_a_kill(tmp_path, monkeypatch):
+    def flock(*_):
+        raise OSError(errno.ENOSYS, "Function not implemented")
+
+    monkeypatch.setattr("fcntl.flock", flock)
+    with pytest.raises(EocError, match="Cannot lock"), open_run(tmp_path, "sweep", "a", {}):
+        pass
+    monkeypatch.undo()
+    with open_run(tmp_path, "sweep", "a", {}) as folder:
+        assert folder.path == tmp_path

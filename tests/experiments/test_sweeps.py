@@ -1,3 +1,5 @@
+import csv
+import io
 import json
 import random
 import shutil
@@ -149,3 +151,15 @@ def test_the_command_prints_json_and_fails_if_a_job_did(sweep_file, tmp_path, ca
     assert ended.value.code == 2
     assert [job["status"] for job in json.loads(out)["jobs"]] == ["finished"] * 2 + ["failed"] * 2
     assert "2 of 4 jobs failed" in err
+
+
+@pytest.mark.parametrize("start", ["", "\t", "\r", " \t", "\n", "\x1b", "a;"])
+@pytest.mark.parametrize("formula", ["=1+1", "+A1", "-A1", "@SUM(A1)", "＝1"])
+def test_no_cell_is_a_formula(start, formula):
+    text = as_csv([{start + formula: start + formula, "loss": "-inf", "rate": -0.5}])
+    header, row = csv.reader(io.StringIO(text))
+    assert row[1:] == ["-inf", "-0.5"]
+    for cell in (header[0], row[0]):
+        assert cell.endswith(formula)
+        assert cell.split(";")[-1].startswith("'")
+        assert "\x1b" not in cell

@@ -51,7 +51,11 @@ def test_a_modules_name_stays_text(name):
 @given(st.text(min_size=1) | st.text("<>&\"'/=a \x1b\ud800", min_size=1))
 def test_no_text_changes_the_structure(text):
     def tags(text):
-        table = Table(text, pd.DataFrame({text: [text]}, dtype=object), meanings={text: text})
+        table = Table(
+            text,
+            pd.DataFrame([[text]], columns=pd.Index([text], object), dtype=object),
+            meanings={text: text},
+        )
         section = Section(text, text, text, [text], [text], text, {text: text}, [text], [], [table])
         return Page(to_html(section, section, title=text)).tags
 

@@ -4,8 +4,8 @@ from typing import Annotated, Any
 
 import typer
 
-from eoc.cli.options import Html, Json
-from eoc.cli.reporting import deliver, protect
+from eoc.cli.options import Html, Json, Overwrite
+from eoc.cli.reporting import deliver, plan_page
 from eoc.core.factories import blaming_user, load_factory
 lazy from eoc.meanfield import critical_point
 
@@ -23,6 +23,7 @@ def critical(
         int | None, typer.Option(metavar="N", help="Choose the point for so many layers.")
     ] = None,
     html: Html = None,
+    overwrite: Overwrite = False,
     as_json: Json = False,
 ) -> None:
     """The weight and bias variances that put an activation on the edge.
@@ -31,10 +32,10 @@ def critical(
 
     Example: eoc critical tanh --depth 200
     """
-    protect([activation], html=html)
+    page = plan_page(html, overwrite, [activation])
     function: Any = load_factory(activation) if ":" in activation else activation
     if isinstance(function, type):
         with blaming_user(f"Calling {activation}"):
             function = function()
     point = critical_point(function, q_star, bias_var=bias_var, depth=depth)
-    deliver(point, f"The edge of chaos of {activation}", as_json, html)
+    deliver(point, f"The edge of chaos of {activation}", as_json, page)

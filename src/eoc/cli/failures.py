@@ -1,7 +1,6 @@
 """What a command's failure prints, and the status that it exits with."""
 
 import functools
-import sys
 import traceback
 from collections.abc import Callable
 from contextlib import nullcontext
@@ -9,7 +8,7 @@ from typing import Any, NoReturn
 
 import typer
 
-from eoc.cli.output import reserved_stdout
+from eoc.cli.output import remark, reserved_stdout
 from eoc.core.errors import EocError
 
 TROUBLE_FOUND = 1
@@ -39,12 +38,12 @@ def guarded(command: Callable[..., None]) -> Callable[..., None]:
             if isinstance(error, MemoryError) or type(error).__name__ == "OutOfMemoryError":
                 _stop("Error: Out of memory. Use a smaller batch or another device.", BAD_INPUT)
             # Python's own status for this is 1, which would read as a finding of --check.
-            traceback.print_exc()
+            remark(traceback.format_exc().rstrip())
             _stop("This is a fault in eoc. Please report it, with the lines above.", OUR_FAULT)
 
     return run
 
 
 def _stop(message: str, status: int) -> NoReturn:
-    print(message, file=sys.stderr)
+    remark(message)
     raise typer.Exit(status)

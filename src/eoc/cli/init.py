@@ -6,15 +6,15 @@ from typing import Annotated
 
 import typer
 
-from eoc.cli.options import Html, Json, writable
+from eoc.cli.options import Html, Json, Overwrite, writable
 from eoc.cli.output import remark
-from eoc.cli.reporting import deliver, protect
+from eoc.cli.reporting import deliver, plan_output, plan_page
 from eoc.cli.source import Source, taking_source
-from eoc.core.errors import require_choice
+from eoc.core.errors import EocError, require_choice
 lazy import eoc
 lazy from eoc.cli.loading.batches import make_batch
 lazy from eoc.cli.loading.models import build_model
-lazy from eoc.cli.loading.weights import require_replaceable, save_weights
+lazy from eoc.cli.loading.weights import require_safetensors_name, save_weights
 lazy from eoc.report import describe
 
 
@@ -31,6 +31,7 @@ def init(
         float | None, typer.Option(metavar="Q", help="The variance of the pre-activations.")
     ] = None,
     html: Html = None,
+    overwrite: Overwrite = False,
     as_json: Json = False,
 ) -> None:
     """Write starting weights with which the network trains.
@@ -38,15 +39,18 @@ def init(
     Example: eoc init model.py:make_model --shape 64,3,32,32 --out start.safetensors
     """
     require_choice("--start", start, ("auto", "orthogonal", "gaussian"))
-    protect(source.files(), out=out, html=html)
-    require_replaceable(out)
+    require_safetensors_name(out)
+    if html is not None and html.resolve() == out.resolve():
+        raise EocError("--out and --html name the same file. Give each its own.")
+    weights = plan_output("--out", out, "weights", overwrite, source.files())
+    page = plan_page(html, overwrite, source.files())
     model = build_model(source)
     batch = make_batch(source, model, usual_rows=256, most_rows=1024)
     result = eoc.init_(model, batch.inputs, weights=start, q_star=q_star, seed=source.seed)
-    save_weights(model, out)
+    save_weights(model, weights)
     section = describe(result)
     loading = f"Load it with model.load_state_dict(safetensors.torch.load_file({str(out)!r}))."
     deliver(
-        result, source.title, as_json, html, replace(section, advice=[loading, *section.advice])
+        result, source.title, as_json, page, replace(section, advice=[loading, *section.advice])
     )
     remark(f"Wrote {out}")

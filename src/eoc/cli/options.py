@@ -8,6 +8,7 @@ from typing import Annotated, Any
 import typer
 
 from eoc.core.errors import EocError
+from eoc.core.text import printable
 
 
 def writable(path: Path | None) -> Path | None:
@@ -15,11 +16,11 @@ def writable(path: Path | None) -> Path | None:
     if path is None:
         return None
     if path.is_dir():
-        raise typer.BadParameter(f"{path} is a folder. Name a file.")
+        raise typer.BadParameter(printable(f"{path} is a folder. Name a file."))
     if not path.parent.is_dir():
-        raise typer.BadParameter(f"There is no folder {path.parent}. Make it first.")
+        raise typer.BadParameter(printable(f"There is no folder {path.parent}. Make it first."))
     if not os.access(path.parent, os.W_OK):
-        raise typer.BadParameter(f"The folder {path.parent} is read-only. Name another.")
+        raise typer.BadParameter(printable(f"The folder {path.parent} is read-only. Name another."))
     return path
 
 
@@ -29,6 +30,9 @@ Device = Annotated[str, typer.Option("--device", metavar="NAME", help="cpu, cuda
 Html = Annotated[
     Path | None,
     typer.Option(metavar="FILE", callback=writable, help="Also write a self-contained page."),
+]
+Overwrite = Annotated[
+    bool, typer.Option("--overwrite", help="Replace an output file that eoc did not write.")
 ]
 Data = Annotated[
     Path | None,

@@ -8,6 +8,7 @@ from contextlib import contextmanager, redirect_stdout
 from contextvars import ContextVar
 from typing import Any
 
+from eoc.core.text import printable
 lazy from eoc.core.result import Result, to_json
 
 _held: ContextVar[list[str] | None] = ContextVar("held", default=None)
@@ -39,7 +40,7 @@ def say(text: str) -> None:
 
 def remark(text: str) -> None:
     """Tell the person at the terminal something that is no part of the result."""
-    print(text, file=sys.stderr)
+    print(printable(text), file=sys.stderr)
 
 
 @contextmanager

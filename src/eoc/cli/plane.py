@@ -5,8 +5,8 @@ from typing import Annotated
 import typer
 
 from eoc.cli.estimators import EstimatorName, EstimatorSettings, make_estimator
-from eoc.cli.options import Html, Json
-from eoc.cli.reporting import deliver, protect
+from eoc.cli.options import Html, Json, Overwrite
+from eoc.cli.reporting import deliver, plan_page
 from eoc.cli.source import Source, taking_source
 lazy import eoc
 lazy from eoc.cli.loading.batches import make_batch
@@ -27,13 +27,14 @@ def plane(
     estimator: EstimatorName = None,
     settings: EstimatorSettings = None,
     html: Html = None,
+    overwrite: Overwrite = False,
     as_json: Json = False,
 ) -> None:
     """How much does each layer keep of the input and of the label?
 
     Example: eoc plane model.py:make_model --inputs data.npz:x --labels data.npz:y
     """
-    protect([*source.files(), labels], html=html)
+    page = plan_page(html, overwrite, [*source.files(), labels])
     method = make_estimator(estimator, settings)
     targets = read_labels(labels) if labels else None
     model = build_model(source)
@@ -47,4 +48,4 @@ def plane(
         max_samples=source.samples,
         seed=source.seed,
     )
-    deliver(result, source.title, as_json, html)
+    deliver(result, source.title, as_json, page)

@@ -3,6 +3,7 @@
 import dataclasses
 import functools
 import inspect
+import os
 from collections.abc import Callable
 from pathlib import Path
 from typing import Annotated, Any
@@ -30,7 +31,7 @@ class Source:
     ] = None
     weights: Annotated[
         str | None,
-        _option("--weights", "FILE[:KEY]", "safetensors, a state dict or a Lightning checkpoint."),
+        _option("--weights", "FILE[:KEY]", "A checkpoint, or a folder from save_pretrained."),
     ] = None
     untrained: Annotated[
         bool, typer.Option("--untrained", help="Build an hf: model with fresh weights.")
@@ -40,7 +41,8 @@ class Source:
         _option("--inputs", "FILE[:KEY]", ".npy, .npz, .safetensors or .pt. One per argument."),
     ] = None
     text: Annotated[
-        list[str] | None, _option("--text", "TEXT", "Text as input. Repeat it for a batch.")
+        list[str] | None,
+        _option("--text", "TEXT", "A text, or a file with one on each line. Repeatable."),
     ] = None
     tokenizer: Annotated[
         str | None, _option("--tokenizer", "NAME", "For --text, if not the model's own.")
@@ -55,7 +57,7 @@ class Source:
     ] = None
     samples: Annotated[
         int | None,
-        typer.Option(min=1, metavar="N", help="How many rows of --inputs or --dataset to use."),
+        typer.Option(min=1, metavar="N", help="How many rows of the inputs to use."),
     ] = None
     device: Device = "cpu"
     seed: Seed = 0
@@ -82,10 +84,11 @@ class Source:
         return f"{self.model}{settings}{', untrained' * self.untrained}{weights}, on {inputs}"
 
     def files(self) -> list[str]:
-        """The files that are read, each perhaps followed by `:KEY`."""
+        """The files and folders that are read, each perhaps followed by `:KEY`."""
         named = [self.model, *filter(None, [self.weights]), *(self.inputs or ())]
+        named += filter(os.path.isfile, self.text or ())
         if self.model.startswith("hf:"):
-            named += map(str, Path(self.model.removeprefix("hf:")).expanduser().glob("*"))
+            named.append(self.model.removeprefix("hf:"))
         return named
 
 

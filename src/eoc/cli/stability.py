@@ -5,8 +5,8 @@ from typing import Annotated, Any
 import typer
 lazy from torch import nn
 
-from eoc.cli.options import Html, Json
-from eoc.cli.reporting import deliver, protect
+from eoc.cli.options import Html, Json, Overwrite
+from eoc.cli.reporting import deliver, plan_page
 from eoc.cli.source import Source, taking_source
 from eoc.core.errors import EocError, require_choice
 lazy import eoc
@@ -40,6 +40,7 @@ def stability(
     ] = 0.01,
     max_steps: Annotated[int | None, typer.Option(metavar="N", help="Where to give up.")] = None,
     html: Html = None,
+    overwrite: Overwrite = False,
     as_json: Json = False,
 ) -> None:
     """Is this map, looped block or recurrent cell ordered or chaotic?
@@ -49,7 +50,7 @@ def stability(
 
     Example: eoc stability model.py:make_block --shape 16,256
     """
-    protect([*source.files(), drive], html=html)
+    page = plan_page(html, overwrite, [*source.files(), drive])
     options = {"steps": steps, "burn_in": burn_in, "precision": precision, "max_steps": max_steps}
     if operator is None:
         result = _of_map(source, build_model(source, or_function=True), drive, options)
@@ -57,7 +58,7 @@ def stability(
         result = _of_part(source, build_model(source), operator, options)
     else:
         raise EocError("An --operator gets its drive from the model. Leave --drive out.")
-    deliver(result, source.title, as_json, html)
+    deliver(result, source.title, as_json, page)
 
 
 def _of_map(source: Source, f: Any, drive: str | None, options: dict[str, Any]) -> Any:

@@ -8,9 +8,14 @@ from typing import Any
 
 lazy import torch
 
+from eoc.core.text import printable
+
 
 class EocError(Exception):
     """Base of every error that eoc raises. Its message names the cause and the remedy."""
+
+    def __str__(self) -> str:
+        return printable(super().__str__())
 
 
 def require_int(name: str, value: Any, minimum: int = 1, maximum: int | None = None) -> int:

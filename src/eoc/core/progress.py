@@ -6,7 +6,10 @@ from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 
 lazy from rich.console import Console
+lazy from rich.markup import escape
 lazy from rich.progress import Progress
+
+from eoc.core.text import printable
 
 _PATIENCE_SECONDS = 1.5
 
@@ -29,7 +32,8 @@ class _Bar:
             self.display = Progress(
                 console=Console(stderr=True), transient=True, redirect_stdout=False
             )
-            self.display.add_task(self.description, total=self.total, completed=int(self.done))
+            description = escape(printable(self.description))
+            self.display.add_task(description, total=self.total, completed=int(self.done))
             self.display.start()
 
 

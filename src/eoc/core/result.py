@@ -1,10 +1,13 @@
 """The base of every result: a short summary, a notebook view and strict JSON."""
 
 import dataclasses
+import functools
 import html
 import math
 from collections.abc import Mapping
 from typing import Any, dataclass_transform
+
+from eoc.core.text import printable
 
 
 @dataclass_transform(frozen_default=True, field_specifiers=(dataclasses.field,))
@@ -18,6 +21,12 @@ class Result:
 
     Fields whose names start with an underscore stay out of `to_dict` and of comparisons.
     """
+
+    def __init_subclass__(cls, **options: Any) -> None:
+        super().__init_subclass__(**options)
+        if (own := vars(cls).get("summary")) is not None:
+            # A summary quotes the user's names, and goes to a terminal.
+            cls.summary = functools.wraps(own)(lambda self: printable(own(self)))  # type: ignore[method-assign]
 
     def summary(self) -> str:
         """A few readable lines."""

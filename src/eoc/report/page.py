@@ -7,6 +7,7 @@ from typing import Any
 lazy import jinja2
 
 from eoc import __version__
+from eoc.core import seals
 from eoc.core.errors import EocError
 from eoc.core.style import PHASE_COLOURS
 from eoc.report.describing import describe
@@ -35,7 +36,9 @@ def to_html(*results: Any, title: str = "eoc report") -> str:
     if not results:
         raise EocError("There is nothing to report. Pass a result, such as that of eoc.diagnose.")
     page = _template().render(title=title, sections=[describe(result) for result in results])
-    return page.encode("ascii", "xmlcharrefreplace").decode()
+    content = bytearray(page, "ascii", "xmlcharrefreplace")
+    seals.fill(content, "page")
+    return content.decode()
 
 
 @cache
@@ -46,6 +49,7 @@ def _template() -> Any:
     environment.filters.update(text=as_text, embed=embed)
     folder = files("eoc.report")
     shared = {
+        "seal": seals.blank("page"),
         "version": __version__,
         "css": (folder / "page.css").read_text("utf-8"),
         "colour": lambda phase: PHASE_COLOURS.get(phase, _NO_PHASE),

@@ -10,6 +10,8 @@ import numpy as np
 lazy import pandas as pd
 lazy from matplotlib.axes import Axes
 
+from eoc.core.text import printable
+
 
 @dataclass(frozen=True)
 class Picture:
@@ -97,13 +99,6 @@ def as_text(value: Any) -> str:
     if isinstance(value, Real):
         return "" if math.isnan(value) else f"{value:.4g}"
     return "" if value is None else printable(str(value))
-
-
-def printable(text: str) -> str:
-    """Spell out control characters, which a terminal would obey and a page would hide."""
-    if text.isprintable():
-        return text
-    return "".join(c if c.isprintable() or c == "\n" else repr(c)[1:-1] for c in text)
 
 
 def counted(count: int, noun: str) -> str:

@@ -9,6 +9,7 @@ from types import ModuleType
 from typing import Any
 
 from eoc.core.errors import EocError
+from eoc.core.text import printable
 
 
 class TrainingWarning(RuntimeWarning):
@@ -17,6 +18,7 @@ class TrainingWarning(RuntimeWarning):
 
 def warn(message: str) -> None:
     """Warn. Where a filter turns warnings into errors, log the message instead."""
+    message = printable(message)
     try:
         warnings.warn(message, TrainingWarning, stacklevel=2)
     except TrainingWarning:

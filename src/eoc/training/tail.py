@@ -1,6 +1,7 @@
 """The image-shaped tail of Feng, Zhang and Lai, which makes an operator of a convolutional body."""
 
 from collections import OrderedDict
+from typing import Any
 
 from torch import nn
 
@@ -45,6 +46,6 @@ class ImageTail(nn.Sequential):
         layers["relu"] = nn.ReLU()
         super().__init__(layers)
 
-    def __getitem__(self, index: int | slice) -> nn.Module:
+    def __getitem__(self, index: int | slice) -> Any:
         # Sequential would build a slice by calling this class's constructor.
         return nn.Sequential(OrderedDict(self.named_children()))[index]

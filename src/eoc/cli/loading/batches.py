@@ -16,6 +16,7 @@ lazy from sklearn.datasets import load_digits
 from eoc.cli.loading import hub
 from eoc.cli.loading.files import read_arrays, several_arrays
 from eoc.cli.loading.fitting import fit_types, takes
+from eoc.cli.loading.texts import read_texts
 from eoc.cli.output import remark
 from eoc.cli.source import Source
 from eoc.core.errors import EocError, require_choice
@@ -42,10 +43,14 @@ def make_batch(
 ) -> Batch:
     """Inputs in the form and the types that `model` takes.
 
-    Without `--samples`, a data set gives `usual_rows`, and a file all of its own up to `most_rows`.
+    Without `--samples`, a data set or lines of text give `usual_rows`, and arrays `most_rows`.
     """
     if source.text:
-        return Batch(hub.complete(model, hub.encode(model, source.text, source.tokenizer)), labels)
+        texts = np.array(read_texts(source.text), object)
+        most = max(usual_rows, len(source.text))
+        rows = _choose_rows(source, texts, labels, source.samples or most)
+        encoded = hub.encode(model, texts[rows].tolist(), source.tokenizer)
+        return Batch(hub.complete(model, encoded), None if labels is None else labels[rows])
     batch = read_batch(source, model, usual_rows, most_rows, labels)
     inputs = hub.complete(model, batch.inputs)
     _require_every_argument(model, inputs)

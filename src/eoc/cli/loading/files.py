@@ -13,6 +13,8 @@ import numpy as np
 lazy import torch
 lazy from safetensors.torch import load_file
 
+from eoc.cli.loading import legacy
+from eoc.cli.loading.shards import files_of
 from eoc.core.errors import EocError
 
 _MOST_LISTED = 8
@@ -45,29 +47,32 @@ class _Skipped:
 def split_key(spec: str) -> tuple[Path, str]:
     """`FILE` or `FILE:KEY`, as the path and the key. A colon may also be part of the path."""
     path, _, key = spec.rpartition(":")
-    if Path(spec).expanduser().exists() or not Path(path).expanduser().is_file():
+    if Path(spec).expanduser().exists() or not (path and Path(path).expanduser().exists()):
         path, key = spec, ""
     return Path(path).expanduser(), key
 
 
 def read_file(path: Path) -> Any:
     """What a file holds. Its first bytes tell the format, since checkpoints go by many suffixes."""
-    if path.is_dir():
-        raise EocError(f"{path} is a folder. Name a file.")
     if not path.exists():
         raise EocError(f"There is no file {path}. The current folder is {Path.cwd()}.")
     with path.open("rb") as file:
-        start = file.read(9)
+        start = file.read(512)
     try:
         if start.startswith(b"\x93NUMPY"):
             return np.load(path, mmap_mode="r", allow_pickle=False)
-        if start.endswith(b"{"):
+        if start[8:9] == b"{":
             return load_file(path)
         if start.startswith(b"PK") and _is_npz(path):
             with np.load(path, allow_pickle=False) as archive:
                 return dict(archive)
         if start.startswith((b"PK", b"\x80")):
-            return _read_pickle(path, zipped=start.startswith(b"PK"))
+            return _read_pickle(path, start)
+        if start[257:262] == b"ustar":
+            raise EocError(
+                f"{path} is a tar archive. Unpack it. If it is a checkpoint from torch 0.1, only "
+                "full unpickling reads it, which could run code: if you trust it, save it again."
+            )
     except EocError, MemoryError:
         raise
     except Exception as error:
@@ -89,14 +94,26 @@ def _is_npz(path: Path) -> bool:
         return all(name.endswith(".npy") for name in archive.namelist())
 
 
-def _read_pickle(path: Path, zipped: bool) -> Any:
+def _read_pickle(path: Path, start: bytes) -> Any:
+    if not start.startswith(b"PK") and legacy.MAGIC not in start[:32]:
+        raise EocError(
+            f"{path} is a pickle that torch.save did not write. Loading it could run code, so it "
+            "is refused. Save the data with numpy.save, numpy.savez, safetensors or torch.save."
+        )
     allowed: list[Any] = [(_Skipped, name) for name in _SETTINGS] + _numpy_parts()
     try:
         with warnings.catch_warnings(action="ignore"), torch.serialization.safe_globals(allowed):
-            return torch.load(path, map_location="cpu", weights_only=True, mmap=zipped)
+            zipped = start.startswith(b"PK")
+            source = path if zipped else legacy.as_zip(path)
+            return torch.load(source, map_location="cpu", weights_only=True, mmap=zipped)
     except (UnpicklingError, RuntimeError) as error:
         if isinstance(error, RuntimeError) and "TorchScript" not in str(error):
             raise
+        if "Unsupported operand" in str(error):
+            raise EocError(
+                f"{path} uses a pickle protocol that torch reads only in a way that could run "
+                "code, so it is refused. Save it with torch.save's default pickle_protocol."
+            ) from error
         found = re.search(r"GLOBAL (\S+)", str(error))
         raise EocError(
             f"{path} is a pickle that holds more than tensors{f' ({found[1]})' if found else ''}. "
@@ -128,7 +145,7 @@ def flatten(value: Any, prefix: str = "") -> dict[str, Any]:
 def read_arrays(spec: str) -> dict[str, Any]:
     """The arrays in `FILE`, or under `FILE:KEY`. One without a name has the name ""."""
     path, key = split_key(spec)
-    arrays = flatten(read_file(path))
+    arrays = {n: a for file in files_of(path) for n, a in flatten(read_file(file)).items()}
     if not arrays:
         raise EocError(f"{path} holds no arrays or tensors. Check how it was saved.")
     if not key:

@@ -1,5 +1,6 @@
 """Models and tokenizers from Hugging Face: `hf:NAME`, or `hf:FOLDER`."""
 
+import copy
 import sys
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
@@ -69,8 +70,26 @@ def load_model(name: str, settings: dict[str, Any], untrained: bool) -> nn.Modul
 
 def is_hub_model(model: Any) -> bool:
     """Whether `model` is from transformers, by `hf:` or by a user's factory."""
-    library = sys.modules.get("transformers")
+    library = sys.modules.get("transformers.modeling_utils")
     return library is not None and isinstance(model, library.PreTrainedModel)
+
+
+def converted(model: nn.Module, saved: dict[str, Any]) -> dict[str, Tensor] | None:
+    """What `save_pretrained` wrote, under the names in `model`. None unless all of it fits."""
+    parts: Iterator[tuple[str, Any]] = model.named_modules()
+    name, part = next(((name, part) for name, part in parts if is_hub_model(part)), ("", None))
+    if part is None or not all(isinstance(value, Tensor) for value in saved.values()):
+        return None
+    _transformers()
+    try:
+        twin, report = type(part).from_pretrained(
+            None, config=copy.deepcopy(part.config), state_dict=saved, output_loading_info=True
+        )
+    except RuntimeError, ValueError, TypeError:  # Shapes differ, or it is built in another way.
+        return None
+    if any(report.values()):
+        return None
+    return twin.state_dict(prefix=f"{name}." if name else "")
 
 
 def encode(model: Any, texts: list[str], tokenizer_name: str | None) -> Any:

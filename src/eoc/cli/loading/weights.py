@@ -5,20 +5,22 @@ from pathlib import Path
 from typing import Any
 
 import torch
-from safetensors import SafetensorError, safe_open
+from safetensors import SafetensorError
 from safetensors.torch import save_file
 from torch import Tensor, nn
 
+from eoc.cli.loading import hub
 from eoc.cli.loading.files import listed, read_arrays
 from eoc.cli.output import remark
+from eoc.core import seals
 from eoc.core.errors import EocError
-from eoc.core.files import writing
+from eoc.core.files import Destination
 
 _WRAPPERS = frozenset({"module", "_orig_mod"})
 # Where a checkpoint has several sets of weights, these parts of a name mark the one in training.
 _USUAL = _WRAPPERS | {"state_dict", "model_state_dict", "model", "net", "network"}
 _OTHER_FORMATS = (".pt", ".pth", ".ckpt", ".bin", ".npy", ".npz", ".py")
-_METADATA = {"format": "pt", "written_by": "eoc init"}
+_METADATA = {"format": "pt", "written_by": "eoc init", "seal": seals.blank("weights")}
 
 
 def load_weights(model: nn.Module, spec: str) -> None:
@@ -26,11 +28,23 @@ def load_weights(model: nn.Module, spec: str) -> None:
 
     They may lie at any depth of the file and behind any prefix, so this reads a Lightning
     checkpoint, a dictionary with an optimizer in it, and a wrapped or compiled model's state.
+    FILE may also be a folder or shards, as `save_pretrained` writes them.
     """
-    state = _tensors_of(model)
-    if not state:
+    if not _tensors_of(model):
         raise EocError("The model has no weights to load. Leave --weights out.")
     found = read_arrays(spec)
+    try:
+        _load_by_name(model, spec, found)
+    except EocError:
+        # transformers saves many models under older names, and some with tensors split up.
+        converted = hub.converted(model, found)
+        if converted is None:
+            raise
+        _load_by_name(model, spec, converted)
+
+
+def _load_by_name(model: nn.Module, spec: str, found: dict[str, Any]) -> None:
+    state = _tensors_of(model)
     ignored = _WRAPPERS if len({_bare(n, _WRAPPERS) for n in state}) == len(state) else frozenset()
     wanted = {_bare(name, ignored): name for name in state}
     prefix = _choose_prefix(spec, list(found), wanted, ignored)
@@ -104,31 +118,22 @@ def _require_fit(spec: str, state: dict[str, Tensor], given: dict[str, Any]) -> 
         )
 
 
-def require_replaceable(path: Path) -> None:
-    """Refuse to write over weights that `save_weights` did not write: a factory may load them."""
+def require_safetensors_name(path: Path) -> None:
+    """Refuse a name under which another program would misread the file."""
     if path.suffix.lower() in _OTHER_FORMATS:
         raise EocError(f"The weights are written as safetensors. Name it {path.stem}.safetensors.")
-    try:
-        with safe_open(path, "pt") as file:
-            is_ours = file.metadata() == _METADATA
-    except SafetensorError, FileNotFoundError:
-        return
-    if not is_ours:
-        raise EocError(f"{path} holds weights that eoc did not write. Choose another --out.")
 
 
-def save_weights(model: nn.Module, path: Path) -> None:
+def save_weights(model: nn.Module, destination: Destination) -> None:
     """Write every tensor of the state dict, tied ones under each of their names."""
     tensors, storages = {}, set()
     for name, tensor in _tensors_of(model).items():
         storage = tensor.untyped_storage().data_ptr()
         tensors[name] = tensor.detach().to("cpu", copy=storage in storages).contiguous()
         storages.add(storage)
-    with writing(path) as scratch:
-        scratch.touch()
-        mode = scratch.stat().st_mode  # safetensors would leave the file private to its owner.
+    with destination.writing() as scratch:
         try:
             save_file(tensors, scratch, _METADATA)
         except SafetensorError as error:
             raise OSError(str(error)) from error
-        scratch.chmod(mode)
+        seals.fill_file(scratch, "weights")

@@ -2,15 +2,13 @@
 
 from typing import Any
 
-import numba
 import numpy as np
 
+from eoc.core.compiling import jit
 from eoc.dynamics.compiled.vectors import execute
 from eoc.dynamics.record import PULL_BACK, free_steps
 
-_compiled = numba.njit(
-    cache=True, nogil=True, error_model="numpy", fastmath={"reassoc", "contract"}
-)
+_compiled = jit(nogil=True, error_model="numpy", fastmath={"reassoc", "contract"})
 _free_steps = _compiled(free_steps)
 
 

@@ -10,11 +10,11 @@ import math
 from collections.abc import Callable, Iterable
 
 import numpy as np
-lazy import numba
 
 from eoc.dynamics.compiled.sources import define
 from eoc.dynamics.record import PULL_BACK
 from eoc.probe.maps.scalars import ScalarMap
+lazy from eoc.core.compiling import jit
 
 _TEMPLATE = """
 def NAME(c, first, last, x, v, u, driven, lengths, tail_from, bounds, pulled, sums, sizes, tail):
@@ -171,6 +171,6 @@ def _normalise(v: list[list[str]], products: list[str]) -> list[str]:
 @functools.lru_cache(maxsize=64)
 def compile_kernel(source: str) -> Callable[..., None]:
     """Compile it, through Numba's cache where the user's cache folder can be written."""
-    function, cached = define(source, {"np": np, "math": math})
+    function = define(source, {"np": np, "math": math})
     options = {"nogil": True, "error_model": "numpy", "fastmath": {"contract"}}
-    return numba.njit(cache=cached, **options)(function)
+    return jit(**options)(function)

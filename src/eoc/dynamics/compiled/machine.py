@@ -10,6 +10,7 @@ import numpy as np
 import torch
 from torch import Tensor
 
+from eoc.core.compiling import cfunc
 from eoc.dynamics.compiled import vectors
 from eoc.dynamics.compiled.driver import run_once
 from eoc.dynamics.compiled.sources import define
@@ -70,8 +71,7 @@ def _compiled(formulas: tuple[str, ...], panel: int, dtype: str) -> Any:
         text = formula.format(*"xyz").replace("np.exp(", "exp(").replace("np.tanh(", "tanh(")
         source += _BRANCH.format(op=op, formula=text)
     names = {"np": np, "math": math, **vars(vectors)}
-    function, cached = define(source, names, depends_on=dtype + inspect.getsource(vectors))
+    function = define(source, names, depends_on=dtype + inspect.getsource(vectors))
     floats, pointer = numba.types.CPointer(getattr(numba, dtype)), numba.types.CPointer
     signature = numba.void(floats, pointer(numba.int64), numba.int64, pointer(numba.int32), floats)
-    options = {"cache": cached, "error_model": "numpy", "fastmath": {"contract"}}
-    return numba.cfunc(signature, **options)(function)
+    return cfunc(function, signature, error_model="numpy", fastmath={"contract"})

@@ -7,11 +7,12 @@ from collections.abc import Callable
 from pathlib import Path
 from typing import Any
 
+from eoc.core.errors import EocError
+from eoc.core.files import Destination
 
-def define(
-    source: str, names: dict[str, Any], depends_on: str = ""
-) -> tuple[Callable[..., None], bool]:
-    """The function NAME of `source`, and whether it has a file in the user's cache folder.
+
+def define(source: str, names: dict[str, Any], depends_on: str = "") -> Callable[..., None]:
+    """The function NAME of `source`, with a file in the user's cache folder if possible.
 
     Numba notices a change only in that file, so pass any other code that it uses as `depends_on`.
     """
@@ -20,18 +21,18 @@ def define(
     file = _saved(name, source)
     namespace: dict[str, Any] = names | {"__name__": __name__}
     exec(compile(source, file or "<eoc kernel>", "exec"), namespace)
-    return namespace[name], file is not None
+    return namespace[name]
 
 
 def _saved(name: str, source: str) -> str | None:
     """Numba caches only functions that have a file."""
-    with contextlib.suppress(OSError, RuntimeError):
+    with contextlib.suppress(OSError, RuntimeError, EocError):
         folder = (
             Path(os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache") / "eoc" / "kernels"
         )
         folder.mkdir(parents=True, exist_ok=True)
         file = folder / f"{name}.py"
         if not file.exists():
-            file.write_text(source)
+            Destination(file, lambda found: found[:] == source.encode()).write(source.encode())
         return str(file) if os.access(folder, os.W_OK) else None
     return None

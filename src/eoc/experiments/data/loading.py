@@ -3,6 +3,7 @@
 import logging
 import os
 import sys
+import tempfile
 import zlib
 from dataclasses import dataclass, field
 from functools import cached_property
@@ -14,6 +15,7 @@ lazy import torch
 lazy from torch import Tensor
 
 from eoc.core.errors import EocError, require_choice
+from eoc.core.files import set_aside
 from eoc.experiments.data.formats import BadFile, read_cifar_set, read_idx_set
 from eoc.experiments.data.sources import CIFAR_ARCHIVE, SOURCES, Source
 
@@ -108,15 +110,28 @@ def _from_cache(name: str, source: Source) -> DataSet:
             return data
     except BadFile:
         pass
+    try:
+        folder.mkdir(parents=True, exist_ok=True)
+        tempfile.TemporaryFile(dir=folder).close()
+    except OSError:  # A read-only home. The download then serves this once.
+        with tempfile.TemporaryDirectory() as scratch:
+            return _downloaded(name, source, Path(scratch), folder)
+    return _downloaded(name, source, folder, folder)
+
+
+def _downloaded(name: str, source: Source, folder: Path, cache: Path) -> DataSet:
     for file, md5 in source.downloads.items():
-        _download(source, file, md5, folder)
+        # Pooch would replace it, and people are told to put files here.
+        if (folder / file).exists() and pooch.file_hash(folder / file, "md5") != md5:
+            set_aside(folder / file)
+        _download(source, file, md5, folder, cache)
     try:
         return _read(name, folder)
     except BadFile as fault:
         raise EocError(f"{fault}. Delete {folder} to have it downloaded again.") from None
 
 
-def _download(source: Source, file: str, md5: str, folder: Path) -> None:
+def _download(source: Source, file: str, md5: str, folder: Path, cache: Path) -> None:
     logger = pooch.get_logger()
     level = logger.level
     logger.setLevel(logging.INFO if sys.stderr.isatty() else logging.WARNING)
@@ -128,7 +143,7 @@ def _download(source: Source, file: str, md5: str, folder: Path) -> None:
         cause = "its checksum is wrong" if "hash" in str(error) else type(error).__name__
         raise EocError(
             f"Could not download {source.title} ({getattr(error, 'strerror', None) or cause}). "
-            f"{_remedy(source, folder / file)} Or name a folder that holds "
+            f"{_remedy(source, cache / file)} Or name a folder that holds "
             f"{source.folders[0]}/ with --data or EOC_DATA."
         ) from error
     finally:

@@ -3,7 +3,6 @@
 import hashlib
 import os
 import sys
-import sysconfig
 import tempfile
 from collections.abc import Callable, Iterator
 from contextlib import ExitStack, chdir, contextmanager
@@ -11,25 +10,28 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
-import eoc
 from eoc.core.factories import load_factory
-
-_PACKAGE_FOLDERS = {"site-packages", "dist-packages"}
+from eoc.experiments.learning.imports import files_of, is_own, reachable
 
 
 @dataclass(frozen=True)
 class UserCode:
-    """`files` maps paths under `root` to their text. `spec` is read from the folder `home`."""
+    """`files` maps paths under `root` to their text. `spec` is read from the folder `home`.
+
+    `elsewhere` has the user's modules that lie outside, which a worker must have for itself.
+    """
 
     spec: str
     root: Path
     home: Path
     files: dict[str, bytes]
+    elsewhere: dict[str, bytes]
 
     @property
     def digests(self) -> dict[str, str]:
         """A checksum of each file. Line endings do not count."""
-        plain = {name: text.replace(b"\r\n", b"\n") for name, text in sorted(self.files.items())}
+        texts = sorted((self.files | self.elsewhere).items())
+        plain = {name: text.replace(b"\r\n", b"\n") for name, text in texts}
         return {name: hashlib.sha256(text).hexdigest()[:16] for name, text in plain.items()}
 
     @contextmanager
@@ -51,9 +53,9 @@ class UserCode:
 
 
 def gather(spec: str, folder: Path) -> UserCode:
-    """Import `spec` from `folder`, and collect the user's own modules that it loaded.
+    """Import `spec` from `folder`, and collect the user's own modules that it can import.
 
-    Those are the ones under `folder` or beside the factory's file. Installed packages stay behind.
+    Those under `folder` or beside the factory's file travel. Installed packages do not count.
     """
     folder = folder.resolve()
     source, _, name = spec.rpartition(":")
@@ -68,13 +70,17 @@ def gather(spec: str, folder: Path) -> UserCode:
         factory = load_factory(spec)
         # A script may have imported the factory's module before.
         home = getattr(sys.modules.get(getattr(factory, "__module__", "")), "__file__", None)
-        paths = {*imported().values(), *([Path(home).resolve()] if home else [])}
-    files = {
-        path.relative_to(root).as_posix(): path.read_bytes()
-        for path in paths
-        if path.suffix == ".py" and _is_own(path) and any(map(path.is_relative_to, folders))
-    }
-    return UserCode(spec, root, folder.relative_to(root), files)
+        named = [Path(home)] if home else []
+        entry = [file] if source.endswith(".py") else files_of(source)
+        paths = reachable([*imported().values(), *named, *entry])
+    near = {path for path in paths if any(map(path.is_relative_to, folders))}
+    files = {path.relative_to(root).as_posix(): path.read_bytes() for path in near}
+    elsewhere: dict[str, bytes] = {}
+    for path in sorted(paths - near):
+        # By its last parts, since the rest of a path differs between machines.
+        name = f".../{path.parent.name}/{path.name}"
+        elsewhere[name] = elsewhere.get(name, b"") + path.read_bytes()
+    return UserCode(spec, root, folder.relative_to(root), files, elsewhere)
 
 
 @contextmanager
@@ -89,7 +95,7 @@ def _importing_in(folder: Path, root: Path) -> Iterator[Callable[[], dict[str, P
             place = about.get("__file__") or next(iter(about.get("__path__") or ()), None)
             if not isinstance(place, str) or not os.path.isabs(place):
                 continue
-            if _is_own(path := Path(place).resolve()) and path.is_relative_to(root):
+            if is_own(path := Path(place).resolve()) and path.is_relative_to(root):
                 found[name] = path
         return found
 
@@ -100,9 +106,3 @@ def _importing_in(folder: Path, root: Path) -> Iterator[Callable[[], dict[str, P
         for name in imported():
             del sys.modules[name]
         sys.path[:] = search_path
-
-
-def _is_own(path: Path) -> bool:
-    libraries = (sysconfig.get_path("stdlib"), Path(eoc.__file__).parent)
-    installed = any(path.is_relative_to(Path(library).resolve()) for library in libraries)
-    return not installed and _PACKAGE_FOLDERS.isdisjoint(path.parts)

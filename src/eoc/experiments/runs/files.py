@@ -1,12 +1,16 @@
 """The layout of a run folder, and writes that either happen whole or not at all."""
 
+import hashlib
 import json
 from pathlib import Path
 from typing import Any
 
+lazy import pandas as pd
+
 from eoc.core.errors import EocError
-from eoc.core.files import writing
+from eoc.core.files import Destination
 from eoc.core.result import to_json
+from eoc.core.seals import Content
 
 FORMAT = 1
 
@@ -18,18 +22,58 @@ METRICS = "metrics.json"
 CHECKPOINT = "checkpoint.safetensors"
 FAILURE = "error.txt"
 LOCK = ".lock"
-SCRATCH = ".*.partial*"
+TABLE = "results.csv"
+WRITTEN = ".written.json"
 
+# Copying a folder may give its files new times, in any order.
+_COPYING_SECONDS = 60
 _RESUME = "What was written before is kept. Put that right, and the same command will resume."
 
 
 def write_bytes(path: Path, content: bytes) -> None:
+    """Write a file of a run. `run.json` shows that it and the jobs' own files are eoc's."""
     make_folder(path.parent)
+    folder = path.parent.parent if path.parent.name == FIGURES else path.parent
     try:
-        with writing(path) as scratch:
-            scratch.write_bytes(content)
+        if path.name not in (RECORD, WRITTEN) and (folder / RECORD).is_file():
+            _write_summary(folder, path, content)
+        else:
+            Destination(path, lambda _: True).write(content)
     except EocError as error:
         raise EocError(f"{error} {_RESUME}") from error
+
+
+def _write_summary(folder: Path, path: Path, content: bytes) -> None:
+    """People edit tables and figures, and put their own beside them, so ours are listed."""
+    written = _written(folder)
+    own = written.setdefault(path.relative_to(folder).as_posix(), [])
+    # Listed first, so that no kill leaves a file of ours that the list lacks.
+    if (checksum := _checksum(content)) not in own:
+        own.append(checksum)
+    write_json(folder / WRITTEN, written)
+    Destination(path, lambda found: _checksum(found) in own).write(content)
+
+
+def _written(folder: Path) -> dict[str, list[str]]:
+    """The checksums of what eoc has written under each name."""
+    if (folder / WRITTEN).exists():
+        return read_json(folder / WRITTEN, dict)
+    # Version 0.1.0 kept no list. It wrote the results last, and the table from the same rows.
+    results, table = folder / RESULTS, folder / TABLE
+    saved = read_json(results, dict) if results.exists() else {}
+    if not saved.keys() & {"jobs", "claims"}:
+        return {}
+    latest = results.stat().st_mtime + _COPYING_SECONDS
+    own = [results, *(f for f in folder.glob(f"{FIGURES}/*.png") if f.stat().st_mtime <= latest)]
+    if table.is_file():
+        plain = pd.DataFrame(saved.get("jobs")).to_csv(index=False).encode()
+        if plain.replace(b"'", b"").split() == table.read_bytes().replace(b"'", b"").split():
+            own.append(table)
+    return {f.relative_to(folder).as_posix(): [_checksum(f.read_bytes())] for f in sorted(own)}
+
+
+def _checksum(content: Content) -> str:
+    return hashlib.sha256(content).hexdigest()[:32]
 
 
 def make_folder(path: Path) -> None:

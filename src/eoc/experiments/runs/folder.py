@@ -1,18 +1,19 @@
 """The one writer of a run folder."""
 
-import json
 import os
+import sys
 from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
 
 from filelock import FileLock, Timeout
-from safetensors import SafetensorError, safe_open
 
 from eoc.core.errors import EocError
+from eoc.core.files import is_scratch, set_aside
 from eoc.core.result import to_json
-from eoc.experiments.runs import files
+from eoc.core.text import printable
+from eoc.experiments.runs import checkpoints, files
 from eoc.experiments.runs.jobs import Job, Row
 from eoc.experiments.runs.shifts import Outcome
 
@@ -34,13 +35,12 @@ class RunFolder:
             return written
         if not checkpoint.exists():
             return []
-        try:
-            with safe_open(checkpoint, "numpy") as file:
-                rows = json.loads(file.metadata()["rows"])
-        except (SafetensorError, OSError, KeyError, TypeError, ValueError) as error:
-            raise EocError(
-                f"{checkpoint} is damaged ({error}). Delete it, and that job starts again."
-            ) from error
+        rows = checkpoints.rows_in(checkpoint)
+        if rows is None:
+            kept = set_aside(checkpoint)
+            notice = f"{checkpoint} is damaged, so that job starts again. It is now {kept.name}."
+            print(printable(notice), file=sys.stderr)
+            rows = []
         if rows != written:
             files.write_json(metrics, rows, indent=None)
         return rows
@@ -59,7 +59,7 @@ class RunFolder:
             self._record["environments"].append(outcome.environment)
             files.write_json(self.path / files.RECORD, self._record)
         failure.unlink(missing_ok=True)
-        files.write_bytes(self._file(job, files.CHECKPOINT), outcome.checkpoint)
+        files.write_bytes(self._file(job, files.CHECKPOINT), checkpoints.sealed(outcome.checkpoint))
         files.write_json(self._file(job, files.METRICS), outcome.rows, indent=None)
 
     def _file(self, job: Job, name: str) -> Path:
@@ -76,8 +76,9 @@ def open_run(
     # Before the lock, so that a refusal leaves nothing behind; and again once nobody can write.
     _existing_record(path, wanted)
     files.make_folder(path)
-    # The system releases this lock when its holder dies, however that happens.
-    lock = FileLock(path / files.LOCK, timeout=0)
+    # The system releases this lock when its holder dies, however that happens. Without flock,
+    # filelock would by default use a marker file, which a killed run on another host leaves locked.
+    lock = FileLock(path / files.LOCK, timeout=0, fallback_to_soft=False)
     try:
         lock.acquire()
     except Timeout:
@@ -85,13 +86,16 @@ def open_run(
             f"Another process is writing to {path}. Wait for it, or choose another --out."
         ) from None
     except (OSError, NotImplementedError) as error:
-        raise EocError(f"Cannot lock {path}: {error}. Choose another --out.") from error
+        raise EocError(
+            f"Cannot lock {path}: {error}. Choose an --out on a drive with file locks."
+        ) from error
     try:
         record = _existing_record(path, wanted)
-        for scratch in path.rglob(files.SCRATCH):
+        for scratch in filter(is_scratch, path.rglob(".*")):
             scratch.unlink()
         if record is None:
             record = {"format": files.FORMAT, **wanted, "environments": []}
+        if not (path / files.RECORD).exists() or record != files.read_record(path):
             files.write_json(path / files.RECORD, record)
         yield RunFolder(path, record)
     finally:
@@ -103,12 +107,17 @@ def _existing_record(path: Path, wanted: dict[str, Any]) -> dict[str, Any] | Non
         return None
     if not path.is_dir():
         raise EocError(f"{path} is a file. Name a folder with --out.")
-    names = {file.name for file in path.iterdir() if not file.match(files.SCRATCH)} - {files.LOCK}
+    names = {file.name for file in path.iterdir() if not is_scratch(file)} - {files.LOCK}
     if not names:
         return None
     if files.RECORD not in names:
         raise EocError(f"{path} holds other files, and no run. Name a new or empty folder.")
     record = files.read_record(path)
+    # Version 0.1.0 missed some of a model's source files. They count from now on.
+    for name, job in record["settings"].get("jobs", {}).items():
+        if "source" in job:
+            found = wanted["settings"].get("jobs", {}).get(name, {}).get("source", {})
+            job["source"] = dict(sorted((found | job["source"]).items()))
     if difference := _difference({key: record[key] for key in wanted}, wanted, ()):
         raise EocError(
             f"{path} holds a run with other settings: {difference}. Choose another --out, or "

@@ -4,12 +4,14 @@ import dataclasses
 import json
 import math
 import os
+import re
 from pathlib import Path
 from typing import Any
 
 lazy import pandas as pd
 
 from eoc.core.errors import EocError
+from eoc.core.text import printable
 from eoc.experiments.drawing import save_figures
 from eoc.experiments.learning.loop import training_job
 from eoc.experiments.learning.settings import Training
@@ -21,6 +23,9 @@ from eoc.experiments.runs.jobs import Job, Row
 from eoc.experiments.runs.reading import Run, read_run, scalars
 from eoc.experiments.sweeps.file import read_grid, require_arguments
 from eoc.experiments.sweeps.plots import draw_curves
+
+# Spreadsheets skip blanks before a formula, and in many countries split cells at semicolons.
+_FORMULA = re.compile(r"(^|[;\n])(?=[\s\x00-\x1f]*[=+\-@＝＋－＠])")
 
 
 def sweep(
@@ -37,7 +42,7 @@ def sweep(
         table = [_line(job.name, varied[job.name], finished.rows.get(job.name)) for job in jobs]
         folder = finished.folder.path
         save_figures(folder, draw_curves(finished.rows, varied))
-        files.write_bytes(folder / "results.csv", as_csv(table).encode())
+        files.write_bytes(folder / files.TABLE, as_csv(table).encode())
         files.write_json(folder / files.RESULTS, {"jobs": table})
         return read_run(folder)
 
@@ -46,10 +51,11 @@ def as_csv(table: list[dict[str, Any]]) -> str:
     """The table, with a quote before any text that a spreadsheet would run as a formula."""
 
     def inert(value: Any) -> Any:
-        is_formula = isinstance(value, str) and value != "-inf" and value.startswith(tuple("=+-@"))
-        return f"'{value}" if is_formula else value
+        if not isinstance(value, str) or value == "-inf":
+            return value
+        return printable(_FORMULA.sub(r"\1'", value))
 
-    rows = [{key: inert(value) for key, value in line.items()} for line in table]
+    rows = [{inert(key): inert(value) for key, value in line.items()} for line in table]
     return pd.DataFrame(rows).to_csv(index=False)
 
 

@@ -3,9 +3,9 @@
 from collections.abc import Callable
 from typing import Any
 
-import numba
 import numpy as np
 
+from eoc.core.compiling import jit
 from eoc.info.numerics.threads import in_pieces
 from eoc.info.variables import Classes, Values
 
@@ -33,7 +33,7 @@ def row_hashes(values: Values, quantise: Callable[[np.ndarray], np.ndarray]) -> 
     return keys
 
 
-@numba.njit(cache=True, nogil=True)
+@jit(nogil=True)
 def _hash_rows(bits: Any, keys: Any) -> None:
     """Sum SplitMix64's mixing function over the columns, each salted with its number."""
     for row in range(bits.shape[0]):

@@ -8,9 +8,9 @@ a cache-blocked brute-force search.
 from functools import cached_property
 from typing import Any
 
-import numba
 import numpy as np
 
+from eoc.core.compiling import jit
 from eoc.info.numerics.lanes import LANES, measure_gaps
 from eoc.info.numerics.threads import in_pieces
 
@@ -126,7 +126,7 @@ def _spatial_order(points: np.ndarray) -> np.ndarray:
 
 
 # Infinities are in use, so only the flags that leave them alone are set.
-@numba.njit(cache=True, nogil=True, fastmath={"nnan", "nsz"})
+@jit(nogil=True, fastmath={"nnan", "nsz"})
 def _search(
     leaves: Any,
     rows: int,
@@ -186,7 +186,7 @@ def _search(
                         best[rank, lane], gap[lane] = min(held, new), max(held, new)
 
 
-@numba.njit(cache=True, nogil=True)
+@jit(nogil=True)
 def _count_on_line(line: Any, places: Any, radius: Any, counts: Any) -> None:
     """Bisect on the rounded differences themselves, so that a neighbour on the rim stays out."""
     left, right = np.empty(LANES, np.uint64), np.empty(LANES, np.uint64)

@@ -6,8 +6,8 @@ Sums are kept in z = (u - w) / s and r = (y - φ(u)) / d, which are of order 1 a
 import math
 
 import numpy as np
-from numba import njit
 
+from eoc.core.compiling import jit
 from eoc.info.replica_method.cells import Cells
 from eoc.info.replica_method.rules import PANEL, TAIL, graded_breaks
 
@@ -18,7 +18,7 @@ _ROOT_TWO_PI = math.sqrt(2 * math.pi)
 _NOISE_ENTROPY = math.log(2 * math.pi * math.e) / 2
 _LANDMARKS = (-4.0, -2.0, 0.0, 2.0, 4.0)
 
-_compiled = njit(cache=True, error_model="numpy", fastmath={"arcp", "contract"})
+_compiled = jit(error_model="numpy", fastmath={"arcp", "contract"})
 
 
 @_compiled

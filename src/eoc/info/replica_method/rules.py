@@ -3,8 +3,8 @@
 from functools import cache
 
 import numpy as np
-from numba import njit
 
+from eoc.core.compiling import jit
 from eoc.meanfield.panels import gauss_legendre
 
 # Gaussians are cut off this many deviations out, and take panels of this many at their centre.
@@ -25,7 +25,7 @@ def unit_rules() -> np.ndarray:
     return rules
 
 
-@njit(cache=True, error_model="numpy")
+@jit(error_model="numpy")
 def graded_breaks(low: float, high: float, centres: np.ndarray, widths: np.ndarray) -> np.ndarray:
     """Breaks from `low` to `high`, with panels of at most `widths` at the `centres`.
 

@@ -60,6 +60,7 @@ def plane(result: InformationPlane) -> Section:
         findings.append(f"The most that can be trusted is {trusted[best]:.2f}, at {names[best]!r}.")
         if last["label_reliable"] and last["label"] < trusted[best] / 2 and trusted[best] > 0.1:
             advice.append("Most of the label fades on the way. Run eoc.diagnose to see why.")
+    picture = Picture(result.plot, "Each layer's information, in bits.", height=5)
     methods = {"I(X;M) by": result.input_method, "I(Y;M) by": result.label_method}
     return Section(
         title="Information plane",
@@ -69,7 +70,7 @@ def plane(result: InformationPlane) -> Section:
         facts={"samples": result.samples, "mode": result.mode}
         | {name: method for name, method in methods.items() if method},
         notes=[f"Skipped {name}: {why}." for name, why in list(result.skipped.items())[:4]],
-        pictures=[Picture(result.plot, "Each layer's information, in bits.", height=5)],
+        pictures=[picture] if axis == "label" else [],
         tables=[
             Table("Layers", brief, meanings=_MEANINGS),
             Table("Errors, bounds and ceilings", layers, detail=True),
