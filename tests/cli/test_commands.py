@@ -1,3 +1,4 @@
+import importlib.util
 import math
 import os
 import subprocess
@@ -34,6 +35,14 @@ def test_threads_spin_briefly_unless_the_user_chose(own, spins):
     shown = settings | own | {"OMP_DISPLAY_ENV": "verbose"}
     done = subprocess.run(line, env=shown, capture_output=True, text=True, check=True)
     assert f"GOMP_SPINCOUNT = '{spins}'" in done.stderr
+
+
+def test_a_command_that_loaded_triton_exits_in_silence(tmp_path):
+    if importlib.util.find_spec("triton") is None:
+        pytest.skip("Torch brings Triton only on Linux.")
+    (tmp_path / "act.py").write_text("import triton\ndef double(x):\n  return 2 * x")
+    line = [sys.executable, "-m", "eoc", "critical", "act.py:double", "--json"]
+    assert subprocess.run(line, cwd=tmp_path, capture_output=True, check=True).stderr == b""
 
 
 @pytest.mark.parametrize("command", COMMANDS)

@@ -58,5 +58,5 @@ def test_the_demo_prints_its_result_and_saves_its_picture(eoc, folder, monkeypat
         return SimpleNamespace(summary=lambda: f"{seed} on {device}", plot=plt.gca)
 
     monkeypatch.setattr("eoc.cli.demo.run_demo", run_demo)
-    assert eoc("demo --seed 5") == (0, "5 on cpu\n", "Wrote eoc-demo.png\n")
+    assert eoc("demo --seed 5") == (0, "5 on cpu\nWrote eoc-demo.png\n", "")
     assert (folder / "eoc-demo.png").read_bytes().startswith(PNG)

@@ -5,7 +5,6 @@ help. It takes its shared options from `options`, prints with `output.show`, rai
 bad input, and imports torch, NumPy and the library lazily, so that `--help` stays quick.
 """
 
-import atexit
 import gc
 import os
 from collections.abc import Sequence
@@ -39,10 +38,9 @@ def main(arguments: Sequence[str] | None = None) -> None:
 
 
 def _tune_own_process() -> None:
-    # Searching all of torch's objects for garbage, as they load and again at exit, would take a
-    # third of a short command.
+    # Searching all of torch's objects for garbage as they load slows a short command. The search
+    # at exit must stay: without it, extensions such as Triton print a report of leaks.
     gc.set_threshold(*gc.get_threshold()[:2], 200)
-    atexit.register(gc.freeze)
     # By default torch's threads spin for milliseconds after each operation. If another program
     # holds a core, that makes small operations fifty times slower. It is read as torch loads.
     if "OMP_WAIT_POLICY" not in os.environ:

@@ -8,10 +8,11 @@ import typer
 lazy from matplotlib import use
 
 from eoc.cli.options import Device, Json, Overwrite, Seed, writable
-from eoc.cli.output import remark, show
+from eoc.cli.output import say, show
 from eoc.cli.reporting import plan_output
 from eoc.core import seals
 from eoc.core.errors import EocError, require_device
+from eoc.core.text import printable
 lazy from eoc.experiments.demo import run_demo
 
 
@@ -32,7 +33,7 @@ def demo(
     show(result, as_json)
     use("agg")  # No window, whatever the user's settings.
     picture.write(_rendered(result.plot().figure, out.suffix.lower().removeprefix(".")))
-    remark(f"Wrote {out}")
+    say(printable(f"Wrote {out}"))
 
 
 def _rendered(figure: Any, form: str) -> bytes:
