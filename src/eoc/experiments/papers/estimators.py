@@ -109,6 +109,8 @@ def conclude(rows: Rows, budget: str) -> Findings:
             "maximum at 1",
             f"at {peak(job):g}{doubts(job)}",
             near(peak(job), 1, 0.25),
+            "Where the curve tops out depends on the noise or the cells' width, which the paper "
+            "does not state.",
         )
         for job in three
     ]
@@ -120,6 +122,8 @@ def conclude(rows: Rows, budget: str) -> Findings:
             + " bits a unit"
             + doubts("replica_relu"),
             (change[scales <= 1] < 0).all() and (change[scales >= 2] > 0).all(),
+            "At √2 the signal keeps its size, but each ReLU layer still discards information, so "
+            "the depths cross at a larger scale.",
         ),
         Claim(
             "Above scale 1 the estimators disagree: the shares of their maxima that they keep at "
@@ -142,6 +146,8 @@ def conclude(rows: Rows, budget: str) -> Findings:
                 "similar",
                 f"{correlation:.2f}{doubts(first, second)}",
                 correlation > 0.8,
+                "KDE is held at its ceiling of log₂(rows) from a small scale on"
+                + (", and this form of KSG has none." if "KSG" in first else "."),
             )
         )
     return Findings(dict(rows), claims)
