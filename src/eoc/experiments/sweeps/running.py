@@ -14,7 +14,7 @@ from eoc.core.errors import EocError
 from eoc.core.text import printable
 from eoc.experiments.drawing import save_figures
 from eoc.experiments.learning.loop import training_job
-from eoc.experiments.learning.settings import Training
+from eoc.experiments.learning.settings import Recipe, Training
 from eoc.experiments.learning.user_code import UserCode, gather
 from eoc.experiments.networks import ARCHITECTURES
 from eoc.experiments.runs import files
@@ -95,7 +95,7 @@ def _flattened(settings: dict[str, Any]) -> dict[str, Any]:
     flat = {key: settings[key] for key in ("data", "architecture")}
     flat |= {f"architecture.{key}": value for key, value in settings["arguments"].items()}
     flat |= {"init" if key == "weights" else key: value for key, value in settings["init"].items()}
-    return flat | settings["recipe"] | {"seed": settings["seed"]}
+    return flat | vars(Recipe(**settings["recipe"])) | {"seed": settings["seed"]}
 
 
 def _line(name: str, varied: dict[str, Any], rows: list[Row] | None) -> dict[str, Any]:
