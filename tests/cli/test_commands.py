@@ -1,3 +1,4 @@
+import importlib.util
 import math
 import os
 import subprocess
@@ -34,6 +35,14 @@ def test_threads_spin_briefly_unless_the_user_chose(own, spins):
     shown = settings | own | {"OMP_DISPLAY_ENV": "verbose"}
     done = subprocess.run(line, env=shown, capture_output=True, text=True, check=True)
     assert f"GOMP_SPINCOUNT = '{spins}'" in done.stderr
+
+
+def test_a_command_that_loaded_triton_exits_in_silence(tmp_path):
+    if importlib.util.find_spec("triton") is None:
+        pytest.skip("Torch brings Triton only on Linux.")
+    (tmp_path / "act.py").write_text("import triton\ndef double(x):\n  return 2 * x")
+    line = [sys.executable, "-m", "eoc", "critical", "act.py:double", "--json"]
+    assert subprocess.run(line, cwd=tmp_path, capture_output=True, check=True).stderr == b""
 
 
 @pytest.mark.parametrize("command", COMMANDS)
@@ -94,14 +103,14 @@ def test_ctrl_c_leaves_no_partial_file(eoc, folder, monkeypatch, module):
 
     (folder / "w.safetensors").write_text("earlier")
     monkeypatch.setattr(module, interrupt)
-    outcome = eoc("init m.py:mlp --shape 8,8 --out w.safetensors")
+    outcome = eoc("init m.py:mlp --shape 8,8 --out w.safetensors --overwrite")
     assert (outcome.status, outcome.err) == (130, "Interrupted.\n")
     assert sorted(os.listdir()) == ["m.py", "w.safetensors"]
     assert (folder / "w.safetensors").read_text() == "earlier"
 
 
 def test_a_fault_of_ours_is_not_read_as_a_finding(eoc, monkeypatch):
-    monkeypatch.setattr("eoc.depth.diagnose", lambda *_, **__: 1 / 0)
+    monkeypatch.setattr("eoc.diagnose", lambda *_, **__: 1 / 0)
     assert eoc("diagnose m.py:mlp --shape 8,8 --check").status == 3
 
 

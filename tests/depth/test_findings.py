@@ -27,7 +27,9 @@ def test_a_warning_leaves_the_verdict_alone():
 
 
 def test_two_faults_are_both_found_and_shown_everywhere():
-    model = Wrapped(lambda m, x: m.head(m.body(x).detach()), body=mlp(depth=40), head=nn.Linear(32, 2))
+    model = Wrapped(
+        lambda m, x: m.head(m.body(x).detach()), body=mlp(depth=40), head=nn.Linear(32, 2)
+    )
     result = eoc.diagnose(model, torch.randn(16, 32))
     assert [f.code for f in result.findings] == ["ordered", "gradient-cut"]
     first = result.findings[0]

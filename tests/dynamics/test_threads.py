@@ -34,10 +34,7 @@ def measure(model, x0):
     return eoc.stability(model, x0, steps=8, burn_in=2)
 
 
-@pytest.mark.parametrize(
-    "dropout",
-    [0.0, 0.3]
-)
+@pytest.mark.parametrize("dropout", [0.0, 0.3])
 def test_a_thread_that_trains_meanwhile_gets_the_same_weights(dropout):
     """It takes one step inside each call of the map, while that is being recorded too."""
     model, x, trained = Busy(), torch.randn(4, 3, 8), Busy(dropout)

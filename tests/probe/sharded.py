@@ -68,7 +68,9 @@ def fsdp(plain, parts, batches, rank):
 
 def main(rank, folder):
     store = distributed.FileStore(str(folder / "store"), 2)
-    distributed.init_process_group("gloo", rank=rank, world_size=2, store=store, timeout=timedelta(seconds=120))
+    distributed.init_process_group(
+        "gloo", rank=rank, world_size=2, store=store, timeout=timedelta(seconds=120)
+    )
     torch.manual_seed(0)
     rows = torch.randn(2, 16, 33)
     deep = nn.Sequential(*(mlp(depth=10, width=33) for _ in range(4)))

@@ -173,7 +173,9 @@ def test_flex_attention_is_like_the_fused_one():
 
     x, places = torch.randn(4, 6, 8), torch.arange(6.0)
     bias = -(places[:, None] - places).abs()
-    wanted = eoc.diagnose(attending(lambda *qkv: functional.scaled_dot_product_attention(*qkv, bias)), x)
+    wanted = eoc.diagnose(
+        attending(lambda *qkv: functional.scaled_dot_product_attention(*qkv, bias)), x
+    )
     found = eoc.diagnose(attending(biased), x)
     assert found.verdict == "healthy"
     assert [(f.code, f.severity) for f in found.findings] == [("no-backward", "warning")]
@@ -233,7 +235,9 @@ def test_a_sparse_input(convert):
 def test_a_name_alone_makes_no_mask(name):
     def diagnosed(name):
         torch.manual_seed(0)
-        model = Wrapped(lambda m, time, **x: m.body(x[name]) + time, body=mlp(depth=40, weight_var=9))
+        model = Wrapped(
+            lambda m, time, **x: m.body(x[name]) + time, body=mlp(depth=40, weight_var=9)
+        )
         return eoc.diagnose(model, {"time": torch.randn(8, 1), name: torch.randn(8, 32)})
 
     assert diagnosed(name) == diagnosed("image")

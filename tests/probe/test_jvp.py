@@ -110,7 +110,8 @@ def test_the_tangent_is_the_directional_derivative(case):
         tracer = Starts(sandbox, Inputs.of(x, sandbox), True, 0)
         value = main_tensor(tracer.run())
     ahead, behind = (
-        main_tensor(exact(x.double().requires_grad_() + s * tracer.direction)) for s in (step, -step)
+        main_tensor(exact(x.double().requires_grad_() + s * tracer.direction))
+        for s in (step, -step)
     )
     torch.testing.assert_close(value.double(), ahead, rtol=1e-4, atol=1e-5)
     torch.testing.assert_close(
@@ -144,12 +145,16 @@ def test_the_tangent_has_the_signals_own_dropout_mask(case):
     tracer, value = traced(x)
     ahead, behind = (traced(x + s * tracer.direction)[1] for s in (1e-7, -1e-7))
     assert not torch.allclose(value, main_tensor(model.eval()(x.clone())))
-    torch.testing.assert_close(tracer.tangents.of(value), (ahead - behind) / 2e-7, rtol=1e-4, atol=1e-6)
+    torch.testing.assert_close(
+        tracer.tangents.of(value), (ahead - behind) / 2e-7, rtol=1e-4, atol=1e-6
+    )
 
 
 def test_the_gain_forward_is_the_gain_backward():
     """Both are the Jacobian's squared Frobenius norm, here with dropout and a kernel of its own."""
-    body = mlp(lambda: Wrapped(lambda _, x: HiddenTanh.apply(x)), 6, 64, 2.0).insert(3, nn.Dropout(0.3))
+    body = mlp(lambda: Wrapped(lambda _, x: HiddenTanh.apply(x)), 6, 64, 2.0).insert(
+        3, nn.Dropout(0.3)
+    )
     result = eoc.diagnose(between_identities(body), torch.randn(1000, 64))
     assert result.layers.gain.iloc[-1] == pytest.approx(result.layers.gradient.iloc[0], rel=0.05)
     assert "no second derivative" in result.not_measured["1.1"]

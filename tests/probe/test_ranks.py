@@ -14,7 +14,9 @@ def test_both_ranks_get_one_diagnosis_and_one_start_and_train_on(tmp_path):
     root = Path(__file__).parents[2]
     with (tmp_path / "log").open("a") as log:
         ranks = [
-            subprocess.Popen([*command, str(rank), tmp_path], cwd=root, env=environment, stdout=log, stderr=log)
+            subprocess.Popen(
+                [*command, str(rank), tmp_path], cwd=root, env=environment, stdout=log, stderr=log
+            )
             for rank in range(2)
         ]
     try:
@@ -26,4 +28,9 @@ def test_both_ranks_get_one_diagnosis_and_one_start_and_train_on(tmp_path):
     first, second = (json.loads((tmp_path / f"{rank}.json").read_text()) for rank in range(2))
     assert first == second
     verdicts = {name: first[name]["verdict"] for name in ("mlp", "transformer", "mixed", "ddp")}
-    assert verdicts == {"mlp": "ordered", "transformer": "healthy", "mixed": "ordered", "ddp": "exploding"}
+    assert verdicts == {
+        "mlp": "ordered",
+        "transformer": "healthy",
+        "mixed": "ordered",
+        "ddp": "exploding",
+    }

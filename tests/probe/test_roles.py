@@ -35,8 +35,19 @@ def test_roles_come_from_use_and_not_from_names_or_shapes():
     normed = parametrizations.weight_norm(nn.Linear(8, 8, bias=False))
     model = Wrapped(wiring, **weights, slope=nn.PReLU(), normed=normed, block=Block(8))
     roles = eoc.diagnose(model, torch.randn(5, 3, 8)).roles
-    assert [roles.get(name) for name in shapes] == ["embedding", "embedding", "norm", "gate", "bias", "head", None]
-    assert [roles[f"normed.parametrizations.weight.original{n}"] for n in "01"] == ["norm", "matrix"]
+    assert [roles.get(name) for name in shapes] == [
+        "embedding",
+        "embedding",
+        "norm",
+        "gate",
+        "bias",
+        "head",
+        None,
+    ]
+    assert [roles[f"normed.parametrizations.weight.original{n}"] for n in "01"] == [
+        "norm",
+        "matrix",
+    ]
     assert (roles["slope.weight"], roles["block.up.weight"]) == ("other", "matrix")
 
 
@@ -47,9 +58,17 @@ def test_a_llama_with_lora():
 
     sizes = {"hidden_size": 32, "intermediate_size": 64, "num_attention_heads": 4, "vocab_size": 99}
     base = transformers.LlamaForCausalLM(transformers.LlamaConfig(num_hidden_layers=2, **sizes))
-    model = peft.get_peft_model(base, peft.LoraConfig(r=4, lora_dropout=0.1, target_modules="all-linear"))
+    model = peft.get_peft_model(
+        base, peft.LoraConfig(r=4, lora_dropout=0.1, target_modules="all-linear")
+    )
     result = eoc.diagnose(model.train(), {"input_ids": torch.randint(99, (4, 7))})
-    kinds = {"lora_": "adapter", "norm": "norm", "embed": "embedding", "lm_head": "head", "": "matrix"}
+    kinds = {
+        "lora_": "adapter",
+        "norm": "norm",
+        "embed": "embedding",
+        "lm_head": "head",
+        "": "matrix",
+    }
     assert result.verdict == "healthy"
     assert result.roles == {
         name: next(role for word, role in kinds.items() if word in name)

@@ -6,9 +6,9 @@ import numpy as np
 
 from eoc.depth.limits import LIMITS, Excursion
 from eoc.depth.profile import Measure
-from eoc.probe.operations import ACTIVATIONS
 from eoc.depth.trace import Trace
 from eoc.probe.graph import Node
+from eoc.probe.operations import ACTIVATIONS
 from eoc.probe.paths import ancestors
 
 

@@ -152,7 +152,9 @@ def _diagnose(sandbox: Sandbox, batch: Inputs, seed: int) -> Diagnosis:
     last = trace.readings[main.nodes[max(main.body - 2, 0)]]
     sound = "The signal and a perturbation both reach the output."
     if "collapsed" in trace.excursions:
-        sound = "The signal, a perturbation and the differences between inputs all reach the output."
+        sound = (
+            "The signal, a perturbation and the differences between inputs all reach the output."
+        )
     return Diagnosis(
         verdict=verdict,
         findings=findings,
@@ -186,21 +188,33 @@ def _gain(decades: float, reading: Reading) -> Estimate[float]:
 def _gaps(trace: Trace, cuts: Cuts, model: nn.Module, samples: int) -> dict[str, str]:
     gaps = {}
     if "collapsed" not in trace.excursions:
-        gaps["collapse"] = "the samples do not differ" if samples > 1 else "it needs two samples or more"
+        gaps["collapse"] = (
+            "the samples do not differ" if samples > 1 else "it needs two samples or more"
+        )
     gaps.update(dict.fromkeys(cuts.starved, "no gradient reaches its parameters, behind a cut"))
     for node in trace.estimated:
         gaps[node.where] = "it has no second derivative, so its gain is a mean over directions"
     for layer in shown_layers(trace):
         if math.isnan(layer.reading.count):
             gaps.setdefault(layer.call.name, "its output holds no floating-point tensor")
-        elif layer.end and layer.end.op == OPAQUE and layer.call.is_leaf and [*layer.call.module.children()]:
+        elif (
+            layer.end
+            and layer.end.op == OPAQUE
+            and layer.call.is_leaf
+            and [*layer.call.module.children()]
+        ):
             reason = "it runs under a torch.func transform, and was measured only as a whole"
             gaps.setdefault(layer.call.name, reason)
     owners = {uncompiled_name(name).rpartition(".")[0] for name in trace.roles.by_name()}
     called = {layer.call.module for layer in trace.layers}
     for module, name in named_layers(model).items():
         own = [*module.parameters(recurse=False)]
-        if own and module not in called and name not in owners and not any(map(trace.roles.uses, own)):
+        if (
+            own
+            and module not in called
+            and name not in owners
+            and not any(map(trace.roles.uses, own))
+        ):
             gaps[name] = "it did not run on these inputs"
     return gaps
 

@@ -40,7 +40,10 @@ class Excursion:
 def worst_excursions(profiles: list[Profile]) -> dict[str, Excursion]:
     """For each verdict that could be tested, the excursion that leans furthest toward it."""
     excursions = [
-        excursion for profile in profiles for excursion in _excursions(profile) if not math.isnan(excursion.worst)
+        excursion
+        for profile in profiles
+        for excursion in _excursions(profile)
+        if not math.isnan(excursion.worst)
     ]
     return {
         verdict: max(tried, key=lambda excursion: excursion.worst)
@@ -71,7 +74,9 @@ def _last_known(series: np.ndarray) -> float:
     return float(known[-1]) if len(known) else math.nan
 
 
-def _of_scale(verdict: str, profile: Profile, scale: np.ndarray, local: Measure, sign: int) -> Excursion:
+def _of_scale(
+    verdict: str, profile: Profile, scale: np.ndarray, local: Measure, sign: int
+) -> Excursion:
     """The scale counts in full where the body ends, and by half where a later layer undoes it.
 
     The residual stream of a healthy T5 passes 1e5 before its last normalisation.

@@ -163,7 +163,9 @@ class _Observer(PerturbedTracer):
                 stack.enter_context(hooked(self.sandbox, self._recomputed))
             self.sandbox.randomness.draws.clear()
             if reentrant:  # It allows only a whole backward pass, which must not reach a weight.
-                for weight in {p for node in self.nodes for p in node.parameters if p.requires_grad}:
+                for weight in {
+                    p for node in self.nodes for p in node.parameters if p.requires_grad
+                }:
                     stack.callback(weight.requires_grad_)
                     weight.requires_grad_(False)
                 self.sandbox.run(scalar.backward)

@@ -66,9 +66,7 @@ def singular_values(
         batch = Inputs.viewed(inputs, sandbox)
         if sandbox.mode == "eval":  # The other samples then have no part in the result.
             batch = batch.sliced(slice(samples))
-        jacobians = sample_jacobians(
-            sandbox, batch.copied(sandbox), min(samples, batch.samples)
-        )
+        jacobians = sample_jacobians(sandbox, batch.copied(sandbox), min(samples, batch.samples))
         spectra = [_singular_values(jacobian) for jacobian in jacobians]
     values = np.full((len(spectra), max(map(len, spectra))), math.nan)
     for row, spectrum in zip(values, spectra, strict=True):

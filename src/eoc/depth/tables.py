@@ -7,9 +7,9 @@ import pandas as pd
 from torch import nn
 
 from eoc.depth.blocks import find_blocks
-from eoc.probe.operations import ACTIVATIONS
 from eoc.depth.trace import ModuleRecord, Trace
 from eoc.probe.graph import Node
+from eoc.probe.operations import ACTIVATIONS
 
 _READ = ("mean_square", "lowest", "median", "highest", "perturbation", "cosine")
 
@@ -73,7 +73,10 @@ def _has_weights(module: nn.Module) -> bool:
 
 
 def _by_block(
-    trace: Trace, layers: list[ModuleRecord], columns: dict[str, np.ndarray], members: list[list[int]]
+    trace: Trace,
+    layers: list[ModuleRecord],
+    columns: dict[str, np.ndarray],
+    members: list[list[int]],
 ) -> pd.DataFrame:
     last = np.array([rows[-1] for rows in members], dtype=int)
     # A composite block returns after its parts; a run of layers is named after its first.

@@ -92,7 +92,9 @@ def propose(model: nn.Module, inputs: Any, options: Options, seed: int) -> Chang
         work = partial(_work_out, sandbox, batch, options, seed)
         parts, _ = as_differentiable_as_possible(sandbox, work)
     change = Change(model, *parts)
-    if not all(ranks.gathered(lambda: all(value.isfinite().all() for value in change.new.values()))):
+    if not all(
+        ranks.gathered(lambda: all(value.isfinite().all() for value in change.new.values()))
+    ):
         raise EocError(
             "The signal holds NaN or infinity at a place that init_ cannot set, so no weights were "
             "changed. eoc.diagnose finds where that starts."
@@ -100,7 +102,9 @@ def propose(model: nn.Module, inputs: Any, options: Options, seed: int) -> Chang
     return change
 
 
-def _work_out(sandbox: Sandbox, batch: Inputs, options: Options, seed: int, to_inputs: bool) -> tuple[Any, ...]:
+def _work_out(
+    sandbox: Sandbox, batch: Inputs, options: Options, seed: int, to_inputs: bool
+) -> tuple[Any, ...]:
     """The fields of a `Change`, after the model."""
     model = sandbox.model
     stale = sandbox.run(_forget_statistics, model)

@@ -51,7 +51,11 @@ class _Parametrised(Slot):
         steps.eval()
 
     def buffers(self) -> list[tuple[nn.Module, str]]:
-        return [(step, name) for step in self.steps.modules() for name, _ in step.named_buffers(recurse=False)]
+        return [
+            (step, name)
+            for step in self.steps.modules()
+            for name, _ in step.named_buffers(recurse=False)
+        ]
 
 
 @dataclass

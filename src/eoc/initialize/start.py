@@ -103,7 +103,9 @@ def init_(
             change, diagnosis = other, second
     if diagnosis.verdict != "healthy":
         advice = _advice(change, diagnosis, weights)
-        findings = [replace(f, fix=advice) if "eoc.init_" in f.fix else f for f in diagnosis.findings]
+        findings = [
+            replace(f, fix=advice) if "eoc.init_" in f.fix else f for f in diagnosis.findings
+        ]
         diagnosis = replace(diagnosis, advice=advice, findings=tuple(findings))
     result = Initialisation(change.changed, change.skipped, change.notes, diagnosis, change)
     change.apply()

@@ -176,7 +176,9 @@ class Tracer:
             self._add("setitem", [node, writer] if node else [writer], (), tensor)
         elif node and node.cut == "no_grad" and tensor.grad_fn:
             self._close_function(node, tensor)
-        elif not node and tensor.grad_fn and (tag is None or isinstance(tensor.grad_fn, FunctionCtx)):
+        elif (
+            not node and tensor.grad_fn and (tag is None or isinstance(tensor.grad_fn, FunctionCtx))
+        ):
             nodes, parameters = self.behind(tensor, bool)
             self._tags[tensor] = parameters
             if nodes:
@@ -202,7 +204,9 @@ class Tracer:
             return function(*args, **kwargs)
         tags = list(map(self._tag_of, operands))
         parents = [tag for tag in tags if isinstance(tag, Node)]
-        parameters = tuple({id(p): p for tag in tags if isinstance(tag, tuple) for p in tag}.values())
+        parameters = tuple(
+            {id(p): p for tag in tags if isinstance(tag, tuple) for p in tag}.values()
+        )
         follows = parents or op in ops.EMBEDDINGS
         result = self.perform(op, function, args, kwargs) if follows else function(*args, **kwargs)
         written = args[0] if op.endswith("_") and args else kwargs.get("out")

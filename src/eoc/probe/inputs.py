@@ -87,16 +87,21 @@ class Inputs:
         staying = {
             id(value.batch_sizes if isinstance(value, PackedSequence) else value)
             for name, value in self._named(sandbox)
-            if isinstance(value, PackedSequence) or (torch.is_tensor(value) and is_lengths(name, value))
+            if isinstance(value, PackedSequence)
+            or (torch.is_tensor(value) and is_lengths(name, value))
         }
         placed = self.data[0].device == sandbox.device
-        typed = sandbox.dtype in (torch.float16, torch.bfloat16) and self.data[0].dtype == sandbox.dtype
+        typed = (
+            sandbox.dtype in (torch.float16, torch.bfloat16) and self.data[0].dtype == sandbox.dtype
+        )
 
         def copy(tensor: Tensor) -> Tensor:
             floating = tensor.is_floating_point()
             dtype = sandbox.dtype or working_dtype(tensor.dtype) if floating and not typed else None
             stays = id(tensor) in staying or (placed and tensor.ndim <= 1 and not floating)
-            return tensor.to(tensor.device if stays else sandbox.device or tensor.device, dtype, copy=True)
+            return tensor.to(
+                tensor.device if stays else sandbox.device or tensor.device, dtype, copy=True
+            )
 
         batch = self._replaced(tensors_in((self.args, self.kwargs)), copy)
         for tensor in batch.data if self.paddings else ():

@@ -73,7 +73,9 @@ def transposed_vjp(outputs: list[Tensor], inputs: list[Any], tangents: list[Tens
 class Operation:
     """A call that can be made again on other values, with the same dropout mask and no writes."""
 
-    def __init__(self, op: str, function: Function, args: Args, kwargs: Kwargs, sandbox: Sandbox) -> None:
+    def __init__(
+        self, op: str, function: Function, args: Args, kwargs: Kwargs, sandbox: Sandbox
+    ) -> None:
         self.name, self.args = op.removesuffix("_"), args
         self.kwargs = {key: value for key, value in kwargs.items() if key != "out"}
         self.function, self._in_place = function, op.endswith("_")
@@ -114,7 +116,9 @@ class Differentiator:
         with (
             nullcontext() if op.may_draw() else undispatched(),
             torch.inference_mode(False) if torch.is_inference_mode_enabled() else nullcontext(),
-            torch.autocast(device, enabled=False) if torch.is_autocast_enabled(device) else nullcontext(),
+            torch.autocast(device, enabled=False)
+            if torch.is_autocast_enabled(device)
+            else nullcontext(),
         ):
             if (tangent := _of_linear(op, tangents, dtype)) is not None:
                 return [tangent]
@@ -137,7 +141,8 @@ class Differentiator:
         def at(*values: Tensor) -> list[Tensor]:
             given, precision = dict(zip(tangents, values, strict=True)), values[0].dtype.to_real()
             args, kwargs = map_tensors(
-                lambda t: given[id(t)] if id(t) in given else _plain(t, precision), (op.args, op.kwargs)
+                lambda t: given[id(t)] if id(t) in given else _plain(t, precision),
+                (op.args, op.kwargs),
             )
             return floating_in(op(*args, **kwargs))
 

@@ -92,7 +92,9 @@ def _name_of(function: Any) -> str:
 class Interception(TorchFunctionMode):
     """Routes each operation of this thread through `handler(name, function, args, kwargs)`."""
 
-    def __init__(self, handler: Callable[[str, Function, Args, Kwargs], Any], sandbox: Sandbox) -> None:
+    def __init__(
+        self, handler: Callable[[str, Function, Args, Kwargs], Any], sandbox: Sandbox
+    ) -> None:
         self._handler, self._sandbox = handler, sandbox
         self._names: dict[Any, str] = {}
 

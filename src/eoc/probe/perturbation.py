@@ -21,7 +21,9 @@ from eoc.probe.operations import Args, Function, Kwargs
 from eoc.probe.precision import widest_dtype
 from eoc.probe.tangents import Tangents, tangent_dtype
 
-_KEEP_VALUES = frozenset({"requires_grad_", "detach_", "unsqueeze_", "squeeze_", "t_", "transpose_"})
+_KEEP_VALUES = frozenset(
+    {"requires_grad_", "detach_", "unsqueeze_", "squeeze_", "t_", "transpose_"}
+)
 _SAVE_OPERANDS = ops.PRODUCTS | ops.CONVOLUTIONS | ops.NORMS | ops.ACTIVATIONS | ops.POOLS
 _SAVE_OPERANDS |= {"mul", "pow", "scaled_dot_product_attention"}
 _LARGE = 2**15
@@ -87,7 +89,9 @@ class PerturbedTracer(Tracer):
             return result
 
         if op in _SAVE_OPERANDS and torch.is_grad_enabled():
-            args = tuple(_Alias.apply(a) if id(a) in moving and a.numel() > _LARGE else a for a in args)
+            args = tuple(
+                _Alias.apply(a) if id(a) in moving and a.numel() > _LARGE else a for a in args
+            )
         results = floating_in(result := function(*args, **kwargs))
         if not results or ops.is_transformed(results[0]):
             return result

@@ -34,7 +34,9 @@ class Roles:
         heads = {head_of(end) for end in final_outputs(tracer.outputs)}
         adapters = {layer for node in tracer.nodes for layer in _adapter_added_in(node)}
         for node in tracer.nodes:
-            matrix = Role.HEAD if node in heads else Role.ADAPTER if node in adapters else Role.MATRIX
+            matrix = (
+                Role.HEAD if node in heads else Role.ADAPTER if node in adapters else Role.MATRIX
+            )
             for parameter in node.parameters:
                 self._uses.setdefault(id(parameter), set()).add(_role(parameter, node, matrix))
 

@@ -20,7 +20,9 @@ class Tangents:
         """Its tangent, which lives as long as it or any view that was asked about."""
         if held := self._held.get(tensor):
             mirror, view = held
-            fits = view.shape == tensor.shape and (view.is_sparse or view.stride() == tensor.stride())
+            fits = view.shape == tensor.shape and (
+                view.is_sparse or view.stride() == tensor.stride()
+            )
             return view if fits else self._view(mirror, tensor)
         reference = None if (storage := storage_of(tensor)) is None else self._mirrors.get(storage)
         return self._view(reference(), tensor) if reference else None
@@ -35,7 +37,10 @@ class Tangents:
         else:
             dtype, mirror = tangent_dtype(tensor), tangent
             size = storage.nbytes() // tensor.element_size()
-            if _layout(tangent) != _layout(tensor) or (tangent.dtype, tangent.numel()) != (dtype, size):
+            if _layout(tangent) != _layout(tensor) or (tangent.dtype, tangent.numel()) != (
+                dtype,
+                size,
+            ):
                 mirror = torch.zeros(size, dtype=dtype, device=tensor.device)
                 mirror.as_strided(*_layout(tensor)).copy_(tangent)
             # What is written into a constant must outlive the view that it was written through.

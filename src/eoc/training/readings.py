@@ -11,7 +11,15 @@ lazy from eoc.info import InformationPlane
 Row = dict[str, float]
 
 # From order to chaos, like `PHASES`.
-VERDICTS: tuple[str, ...] = ("vanishing", "ordered", "collapsed", "healthy", "chaotic", "exploding", "nonfinite")
+VERDICTS: tuple[str, ...] = (
+    "vanishing",
+    "ordered",
+    "collapsed",
+    "healthy",
+    "chaotic",
+    "exploding",
+    "nonfinite",
+)
 VERDICTS += ("faulty",)  # Last, since stored readings hold the places of the others.
 
 

@@ -114,7 +114,9 @@ class _Arrived(BaseException):
 class _Splice(Tracer):
     """Runs a model, writes a state over the signal at one place, and stops at another."""
 
-    def __init__(self, sandbox: Sandbox, inputs: Inputs, start: NodeKey, end: NodeKey, state: Tensor | None) -> None:
+    def __init__(
+        self, sandbox: Sandbox, inputs: Inputs, start: NodeKey, end: NodeKey, state: Tensor | None
+    ) -> None:
         super().__init__(sandbox, inputs)
         self.start, self.end, self.state = start, end, state
         self.places = _NodeKeys()

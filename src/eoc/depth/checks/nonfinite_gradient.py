@@ -8,7 +8,9 @@ from eoc.depth.trace import Trace
 
 
 def check(trace: Trace) -> Iterator[Finding]:
-    broken = [layer for layer in trace.layers if layer.reached and not math.isfinite(layer.gradient)]
+    broken = [
+        layer for layer in trace.layers if layer.reached and not math.isfinite(layer.gradient)
+    ]
     ends = [layer.end.index for layer in broken if layer.end]
     # A signal that is out of scale explains it, and has its own finding.
     out_of_scale = any(excursion.share > 1 for excursion in trace.excursions.values())

@@ -14,9 +14,9 @@ import numpy as np
 from eoc.depth.findings import Finding, power, quoted
 from eoc.depth.limits import MARGIN
 from eoc.depth.profile import decades, scale_of, size_of_perturbation
-from eoc.probe.operations import ACTIVATIONS
 from eoc.depth.trace import ModuleRecord, Trace
 from eoc.probe.graph import Node
+from eoc.probe.operations import ACTIVATIONS
 from eoc.probe.roles import Role
 
 # Trained layers of one kind differ in gain by up to about 100; a weight times 100 gives 10,000.

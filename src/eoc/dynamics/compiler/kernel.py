@@ -10,11 +10,11 @@ import math
 from collections.abc import Callable, Iterable
 
 import numpy as np
-lazy import numba
 
 from eoc.dynamics.compiler.scalars import ScalarMap
 from eoc.dynamics.compiler.sources import define
 from eoc.dynamics.record import SHRINK
+lazy from eoc.core.compiling import jit
 
 _TEMPLATE = """
 def NAME(
@@ -173,6 +173,6 @@ def _normalise(v: list[list[str]], products: list[str]) -> list[str]:
 @functools.lru_cache(maxsize=64)
 def compile_kernel(source: str) -> Callable[..., None]:
     """Compile it, through Numba's cache where the user's cache folder can be written."""
-    function, cached = define(source, {"np": np, "math": math})
+    function = define(source, {"np": np, "math": math})
     options = {"nogil": True, "error_model": "numpy", "fastmath": {"contract"}}
-    return numba.njit(cache=cached, **options)(function)
+    return jit(**options)(function)

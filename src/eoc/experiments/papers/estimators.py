@@ -20,6 +20,8 @@ _PAIRS = {
     "EDGE": ("tanh", "relu"),
     "KSG": ("hardtanh", "elu"),
 }
+# KSG has only a footnote in the paper, and on 10,000 rows would take most of the time.
+_KSG_ROWS = 2000
 _CLASS = {"EDGE": "PlainEDGE"}
 # The paper states no noise and no cell width. PlainEDGE's, 1, blurs about as much as this does.
 _NOISE_VAR = 0.1
@@ -35,21 +37,16 @@ def jobs(budget: str, seed: int) -> list[Job]:
         "paper": (1000, 10_000, 0.1, [2, 4, 6, 10, 20, 50], [2, 3, 4, 5, 6, 10]),
     }[budget]
     scales = (step * np.arange(1, round(3 / step) + 1)).round(2).tolist()
-    sampled: dict[str, Any] = {"width": width, "samples": samples, "depths": depths, "seed": seed}
-    return [
-        scan(f"{method}_{a}", _replica, scales, activation=a, depths=replica_depths)
-        if method == "replica"
-        else scan(
-            f"{method}_{a}",
-            _sampled,
-            scales,
-            method=_CLASS.get(method, method),
-            activation=a,
-            **sampled,
-        )
-        for method, activations in _PAIRS.items()
-        for a in activations
-    ]
+    found = []
+    for method, activations in _PAIRS.items():
+        own: dict[str, Any] = {"depths": replica_depths}
+        if method != "replica":
+            rows = min(samples, _KSG_ROWS) if method == "KSG" and budget != "paper" else samples
+            own = {"method": _CLASS.get(method, method), "width": width, "samples": rows}
+            own |= {"depths": depths, "seed": seed}
+        work = _replica if method == "replica" else _sampled
+        found += [scan(f"{method}_{a}", work, scales, activation=a, **own) for a in activations]
+    return found
 
 
 def _replica(scale: float, activation: str, depths: list[int]) -> Row:
@@ -112,6 +109,8 @@ def conclude(rows: Rows, budget: str) -> Findings:
             "maximum at 1",
             f"at {peak(job):g}{doubts(job)}",
             near(peak(job), 1, 0.25),
+            "Where the curve tops out depends on the noise or the cells' width, which the paper "
+            "does not state.",
         )
         for job in three
     ]
@@ -123,6 +122,8 @@ def conclude(rows: Rows, budget: str) -> Findings:
             + " bits a unit"
             + doubts("replica_relu"),
             (change[scales <= 1] < 0).all() and (change[scales >= 2] > 0).all(),
+            "At √2 the signal keeps its size, but each ReLU layer still discards information, so "
+            "the depths cross at a larger scale.",
         ),
         Claim(
             "Above scale 1 the estimators disagree: the shares of their maxima that they keep at "
@@ -145,6 +146,8 @@ def conclude(rows: Rows, budget: str) -> Findings:
                 "similar",
                 f"{correlation:.2f}{doubts(first, second)}",
                 correlation > 0.8,
+                "KDE is held at its ceiling of log₂(rows) from a small scale on"
+                + (", and this form of KSG has none." if "KSG" in first else "."),
             )
         )
     return Findings(dict(rows), claims)

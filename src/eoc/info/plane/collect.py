@@ -121,7 +121,9 @@ class Collector:
         width = max(part.shape[1] for part in parts)
         return torch.cat([torch.nn.functional.pad(p, (0, width - p.shape[1])) for p in parts])
 
-    def collect(self, deliver: Callable[[Activations], None], passes: int, noise_var: float) -> None:
+    def collect(
+        self, deliver: Callable[[Activations], None], passes: int, noise_var: float
+    ) -> None:
         """Call `deliver` on each chosen layer, with `passes` rows for each sample, pass by pass.
 
         With a `noise_var`, that noise is added after each chosen layer.

@@ -15,7 +15,7 @@ from eoc.info.estimators.mixture import MixtureEstimator, varies_within
 from eoc.info.estimators.probe import Probe
 from eoc.info.measure import between, of_layer, require_estimator
 from eoc.info.plane.batches import labels_of, read
-from eoc.info.plane.collect import Collector, Activations
+from eoc.info.plane.collect import Activations, Collector
 from eoc.info.plane.result import InformationPlane, layer_title, table_of
 from eoc.info.plane.selection import selector
 from eoc.info.result import LayerInformation

@@ -24,7 +24,11 @@ def start_dense(layer: Layer) -> None:
         weight, bias = layer.argument(2, "mat2"), layer.argument(0, "input")
     else:
         weight, bias = layer.argument(1, "other"), None
-    if weight is None or weight.ndim != 2 or (layer.op != "linear" and not layer.tracer.parameters_of(weight)):
+    if (
+        weight is None
+        or weight.ndim != 2
+        or (layer.op != "linear" and not layer.tracer.parameters_of(weight))
+    ):
         start_by_rescaling(layer)
     elif layer.op == "linear":
         _start(layer, weight, bias, -1, lambda: _draw(layer, weight, *weight.shape))
