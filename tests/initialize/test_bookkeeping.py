@@ -79,6 +79,14 @@ def test_the_effective_weight_changes(name):
     assert torch.equal(model(x), output)
 
 
+@pytest.mark.filterwarnings("ignore:`torch.nn.utils.weight_norm` is deprecated")
+@pytest.mark.parametrize("name", ["weight norm", "old weight norm"])
+def test_a_weight_norm_over_the_taps_of_a_deep_kernel(name):
+    layers = [WRAPPERS[name](nn.Conv1d(8, 8, 3, padding=1), dim=2) for _ in range(12)]
+    model = nn.Sequential(*[m for layer in layers for m in (layer, nn.Tanh())])
+    assert eoc.init_(model, torch.randn(4, 8, 9)).diagnosis.verdict == "healthy"
+
+
 def test_ties_stay():
     model = Tagger(tied=True)
     result = eoc.init_(model, sentences())

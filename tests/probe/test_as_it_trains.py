@@ -79,7 +79,7 @@ def test_a_model_that_allows_no_gradient_at_its_inputs():
 
 def test_a_backward_pass_that_fails_in_training_fails_here():
     model = Wrapped(lambda m, x: m.a(x).sigmoid().mul_(2), a=nn.Linear(8, 8))
-    with pytest.raises(eoc.EocError, match="backward pass failed.*inplace"):
+    with pytest.raises(eoc.EocError, match=r"backward pass failed.*inplace"):
         eoc.diagnose(model, torch.randn(4, 8))
 
 

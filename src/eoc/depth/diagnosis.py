@@ -42,7 +42,7 @@ class Diagnosis(Result):
         findings: what is wrong or nearly so, worst first.
         culprit: the module where the first error is; "" for the model's own `forward`.
         marginal: whether the verdict is close to a limit.
-        finding, advice: the message and the fix of the first error, or a sentence that there is none.
+        finding, advice: the first error's message and fix, or a sentence that there is none.
         gain: the squared gain of a perturbation relative to the signal's, up to the output layer.
         mean_square, cosine: of the signal, at the same place. `cosine` is None if not measured.
         leanings: for each verdict, how many decades the network has gone toward it.

@@ -128,7 +128,8 @@ class _Observer(PerturbedTracer):
         return self._readings.setdefault(node, reading)
 
     def _await_gradient(self, record: ModuleRecord, tensor: Tensor) -> None:
-        maker, place = tensor.grad_fn, tensor.output_nr
+        maker: Any = tensor.grad_fn
+        place = tensor.output_nr
         if maker is None:
             self._without_graph.append(record)
             return

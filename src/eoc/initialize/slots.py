@@ -42,6 +42,8 @@ class _Parametrised(Slot):
         steps = self.steps
         if all(hasattr(step, "right_inverse") for step in steps):
             steps.right_inverse(value.to(self.value.dtype, copy=True))
+            if not steps().isfinite().all():
+                steps.right_inverse(_without_zeros(value).to(self.value.dtype))
         else:
             steps.original.copy_(value)
             steps.original.mul_((value.norm() / steps().norm()).nan_to_num(1, 1, 1))
@@ -66,7 +68,8 @@ class _Hooked(Slot):
     def assign(self, value: Tensor) -> None:
         hook = weight_hooks(self.module)[self.name]
         if isinstance(hook, WeightNorm):
-            getattr(self.module, f"{self.name}_v").copy_(value)
+            empty = not torch.norm_except_dim(value, 2, hook.dim).all()
+            getattr(self.module, f"{self.name}_v").copy_(_without_zeros(value) if empty else value)
             getattr(self.module, f"{self.name}_g").copy_(torch.norm_except_dim(value, 2, hook.dim))
         else:
             getattr(self.module, f"{self.name}_orig").copy_(value)
@@ -116,6 +119,11 @@ def refresh_weights(module: nn.Module) -> None:
             setattr(module, name, hook.compute_weight(module, do_power_iteration=False))
         else:
             hook(module, None)
+
+
+def _without_zeros(value: Tensor) -> Tensor:
+    """A weight norm over taps would divide zero by zero at all but the centre of a kernel."""
+    return torch.where(value == 0, 1e-4 * value.abs().max(), value)
 
 
 def _shares_memory(view: Tensor, parameter: Tensor) -> bool:

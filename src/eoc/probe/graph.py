@@ -73,6 +73,7 @@ class Tracer:
             every layer, and computes none of a weight.
         outputs: the floating nodes among what the model returned.
         names: the name of each parameter that was used, by identity.
+        off_signal: the layers that ran on constants, such as learnt queries, with their weights.
         functions: autograd's names of the `autograd.Function`s that the signal went through.
     """
 
@@ -82,6 +83,7 @@ class Tracer:
         self.nodes: list[Node] = []
         self.outputs: list[Node] = []
         self.names: dict[int, str] = {}
+        self.off_signal: list[tuple[str, list[Tensor]]] = []
         self.functions: set[str] = set()
         self.call: Call | None = None
         self.edges: dict[Edge, Node] = {}
@@ -198,9 +200,10 @@ class Tracer:
 
     def _operate(self, op: str, function: Function, args: Args, kwargs: Kwargs) -> Any:
         operands = tensors_in(args[:1] if op in _FIRST_ONLY else (args, kwargs) if kwargs else args)
-        if function is torch.autograd.grad:  # In eval mode a model may drop the gradient's graph.
-            return function(*args, **kwargs | {"create_graph": True, "retain_graph": True})
-        if op in _SHAPE_ONLY or any(map(is_transformed, operands)):
+        if differentiates := function is torch.autograd.grad:
+            # In eval mode a model may drop the gradient's graph.
+            kwargs = kwargs | {"create_graph": True, "retain_graph": True}
+        if differentiates or op in _SHAPE_ONLY or any(map(is_transformed, operands)):
             return function(*args, **kwargs)
         tags = list(map(self._tag_of, operands))
         parents = [tag for tag in tags if isinstance(tag, Node)]
@@ -219,6 +222,9 @@ class Tracer:
                 self._add(op.removesuffix("_"), parents, parameters, tensor, tensor is written)
             else:
                 self._tags[tensor] = parameters if tensor.is_floating_point() else ()
+        if not parents and (op in _WEIGHTED or op in ops.NORMS or op in ops.EMBEDDINGS):
+            weights = operands if op == "addmm" or op in ops.EMBEDDINGS else operands[1:]
+            self.off_signal.append((op, [w for w in weights if isinstance(w, nn.Parameter)]))
         return result
 
     def _add(

@@ -1,4 +1,4 @@
-"""Every use of an interface that torch does not document. None of it is changed or replaced.
+"""Every use of an interface that torch or Accelerate does not document.
 
 `tests/probe/test_internals.py` has a test for each, which fails when a release changes it.
 """
@@ -74,6 +74,12 @@ def uncompiled(module: nn.Module) -> nn.Module:
 def uncompiled_name(name: str) -> str:
     """A parameter's name without those wrappers."""
     return name.replace("_orig_mod.", "")
+
+
+def drop_accelerates_autocast(module: nn.Module) -> None:
+    """Accelerate wraps `forward`, and keeps the original beside it. A snapshot undoes this."""
+    if "_original_forward" in (state := vars(module)):
+        state["forward"] = state["_original_forward"]
 
 
 def weight_hooks(module: nn.Module) -> dict[str, Any]:

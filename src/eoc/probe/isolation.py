@@ -13,7 +13,13 @@ from torch.nn.modules.module import register_module_forward_pre_hook
 
 from eoc.core.errors import EocError
 from eoc.core.seeds import DEFAULT_SEED, derive_seed
-from eoc.probe.internals import DispatchMode, decomposed, eager, uncompiled
+from eoc.probe.internals import (
+    DispatchMode,
+    decomposed,
+    drop_accelerates_autocast,
+    eager,
+    uncompiled,
+)
 from eoc.probe.nested import tensors_in
 from eoc.probe.precision import widened, working_dtype
 from eoc.probe.randomness import Randomness, seeded_python
@@ -153,8 +159,8 @@ class Sandbox(DispatchMode):
         elif isinstance(module, nn.RNNBase) and not training:
             training, state["dropout"] = True, 0.0  # cuDNN differentiates only in train mode.
         state["training"] = training
-        if self._precise and "_original_forward" in state:  # Accelerate's, without its autocast.
-            state["forward"] = state["_original_forward"]
+        if self._precise:
+            drop_accelerates_autocast(module)
 
     def _adopting_what_is_called(self) -> Any:
         thread = threading.get_ident()

@@ -158,13 +158,15 @@ class Differentiator:
             except RuntimeError:
                 has_derivative = False
         with torch.no_grad():
-            size, length = (sum(map(_length, part)) for part in (values, directions))
+            size, length = (
+                torch.stack([*map(_largest, part)]).amax() for part in (values, directions)
+            )
             spacing = _STEP[size.dtype] * size.clamp(min=1e-30) / length.clamp(min=1e-30)
             slopes = central_difference(at, values, directions, spacing)
         return [slope if has_derivative or slope.any() else None for slope in slopes]
 
 
-def _length(tensor: Tensor) -> Tensor:
+def _largest(tensor: Tensor) -> Tensor:
     entries = tensor.coalesce().values() if tensor.is_sparse else tensor
     return entries.abs().amax().to(widest_dtype(tensor.device))
 

@@ -1,6 +1,6 @@
 """What each parameter is for, from the way in which a traced pass uses it."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from enum import StrEnum, auto
 
 from torch import Tensor
@@ -25,6 +25,9 @@ class Role(StrEnum):
     OTHER = auto()  # Such as an activation's slope.
 
 
+MATRICES = frozenset({Role.HEAD, Role.ADAPTER, Role.MATRIX})
+
+
 class Roles:
     """The table of roles. A parameter that the pass did not use has none."""
 
@@ -33,12 +36,21 @@ class Roles:
         self._uses: dict[int, set[Role]] = {}
         heads = {head_of(end) for end in final_outputs(tracer.outputs)}
         adapters = {layer for node in tracer.nodes for layer in _adapter_added_in(node)}
+        for op, weights in tracer.off_signal:
+            for weight in weights:
+                self._uses.setdefault(id(weight), set()).add(
+                    _in_layer(weight, weights, op, Role.MATRIX)
+                )
+        # What such a layer computes says nothing of its weights, nor of those that fed it.
+        aside = {key for key, uses in self._uses.items() if Role.EMBEDDING not in uses}
         for node in tracer.nodes:
             matrix = (
                 Role.HEAD if node in heads else Role.ADAPTER if node in adapters else Role.MATRIX
             )
+            is_direct = aside.isdisjoint(map(id, node.parameters))
             for parameter in node.parameters:
-                self._uses.setdefault(id(parameter), set()).add(_role(parameter, node, matrix))
+                role = _role(parameter, node, matrix) if is_direct else Role.OTHER
+                self._uses.setdefault(id(parameter), set()).add(role)
 
     def uses(self, parameter: Tensor) -> set[Role]:
         """Every role that it plays. A tied table is an embedding and a head."""
@@ -50,23 +62,35 @@ class Roles:
 
     def by_name(self) -> dict[str, Role]:
         """The first role of each of the model's parameters, in the order of first use."""
-        first = {self._names[key]: min(uses, key=[*Role].index) for key, uses in self._uses.items()}
+        first = {
+            self._names.get(key, ""): min(uses, key=[*Role].index)
+            for key, uses in self._uses.items()
+        }
         return {name: role for name, role in first.items() if name}
 
 
-def _role(parameter: Tensor, node: Node, matrix: Role) -> Role:
-    is_vector = sum(size > 1 for size in parameter.shape) <= 1
-    if node.op in EMBEDDINGS:
+def _is_vector(parameter: Tensor) -> bool:
+    return sum(size > 1 for size in parameter.shape) <= 1
+
+
+def _in_layer(parameter: Tensor, weights: Sequence[Tensor], op: str, matrix: Role) -> Role:
+    if op in EMBEDDINGS:
         return Role.EMBEDDING
-    if node.op in NORMS:
-        return Role.NORM if parameter is node.parameters[0] else Role.BIAS
-    if node.weighted:
-        if parameter.ndim <= 1:
-            return Role.BIAS
-        is_lesser = any(other.numel() > parameter.numel() for other in node.parameters)
-        return Role.NORM if is_vector and is_lesser else matrix
+    if op in NORMS:
+        return Role.NORM if parameter is weights[0] else Role.BIAS
+    if parameter.ndim <= 1:
+        return Role.BIAS
+    is_lesser = any(other.numel() > parameter.numel() for other in weights)
+    return Role.NORM if _is_vector(parameter) and is_lesser else matrix
+
+
+def _role(parameter: Tensor, node: Node, matrix: Role) -> Role:
+    if (
+        node.weighted or node.op in NORMS or node.op.endswith("mm")
+    ):  # Such as experts' `grouped_mm`.
+        return _in_layer(parameter, node.parameters, node.op, matrix)
     if node.op in ("add", "sub", "cat"):
-        return Role.BIAS if is_vector and node.op != "cat" else Role.EMBEDDING
+        return Role.BIAS if _is_vector(parameter) and node.op != "cat" else Role.EMBEDDING
     if node.op in ("mul", "div"):
         return Role.NORM if node.parents and _is_normalised(node.parents[0]) else Role.GATE
     return Role.OTHER

@@ -105,9 +105,10 @@ def _content(container: Any) -> Any:
 
 def _holds(container: Any, content: Any) -> bool:
     if isinstance(container, dict):
-        same_keys = container.keys() == content.keys()
-        return same_keys and all(map(operator.is_, container.values(), content.values()))
-    return len(container) == len(content) and all(map(operator.is_, container, content))
+        return container.keys() == content.keys() and _holds(container.values(), content.values())
+    return len(container) == len(content) and all(
+        map(operator.is_, container, content, strict=True)
+    )
 
 
 def _is_users_object(value: Any) -> bool:

@@ -93,6 +93,7 @@ class EdgeControl:
         else:
             self._source = Loop.of(operator, states, drive)
         self._operator = operator
+        self._matrices = self._loop().matrices()
         if self._steered_layers() == 0:
             raise EocError(
                 "None of the operator's parameters is in a steered group, so the decay cannot move "
@@ -170,12 +171,14 @@ class EdgeControl:
     def __repr__(self) -> str:
         return f"EdgeControl(weight decay {self.weight_decay:.3g} at step {self._steps:,})"
 
+    def _loop(self) -> Loop:
+        return self._source if isinstance(self._source, Loop) else self._source.loop()
+
     def _measure(self) -> float | None:
         """The median over the ranks that could measure, or None."""
         exponent = None
         with surviving("the exponent, and holds the decay,", self._steps, self.failures):
-            loop = self._source if isinstance(self._source, Loop) else self._source.loop()
-            exponent = loop.rough_exponent(self._seed + self._steps)
+            exponent = self._loop().rough_exponent(self._seed + self._steps)
         exponents = from_every_rank(exponent, self._process_group)
         return statistics.median_high(exponents) if exponents else None
 
@@ -217,11 +220,11 @@ class EdgeControl:
         return min(max(shrinkage, 0.0), most)
 
     def _steered_layers(self) -> int:
-        """A function does not tell which weights it uses, so all the steered ones count."""
+        """The steered matrices that the operator applies; 1 if it may have other steered weights."""
         steered = {weight for group in self._decay.groups for weight in group["params"]}
         if isinstance(self._operator, nn.Module):
             steered.intersection_update(self._operator.parameters())
-        return sum(weight.ndim > 1 for weight in steered) or int(bool(steered))
+        return len(steered & self._matrices) or int(bool(steered))
 
 
 _COUNTERS = (

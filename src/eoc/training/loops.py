@@ -6,13 +6,17 @@ from typing import Any
 
 import numpy as np
 import torch
-from torch import Tensor
+from torch import Tensor, nn
 
 from eoc import dynamics
 from eoc.core.errors import EocError
 from eoc.core.estimate import Estimate
-from eoc.probe.inputs import from_numpy
+from eoc.dynamics.system import running
+from eoc.probe.graph import Tracer
+from eoc.probe.inputs import Inputs, from_numpy
+from eoc.probe.isolation import isolated
 from eoc.probe.nested import map_tensors, tensors_in
+from eoc.probe.roles import MATRICES, Roles
 
 # The orbits of one network nearly always share an attractor, so a few tell as much as many.
 ORBITS = 8
@@ -59,6 +63,17 @@ class Loop:
         length = {"steps": 32, "burn_in": 16} if self.drive is None else {}
         return self._exponent(seed=seed, **length)
 
+    def matrices(self) -> set[Tensor]:
+        """The weight matrices that one step applies to the state."""
+        with running(self.f, self.states, drive=self.drive, seed=0) as system:
+            x, *given = system.first(system.sample(2))
+            with isolated(_Step(lambda x: system(x, *given))) as sandbox:
+                tracer = Tracer(sandbox, Inputs.of(x, sandbox))
+                tracer.run()
+        roles = Roles(tracer)
+        used = (weight for node in tracer.nodes for weight in node.parameters)
+        return {weight for weight in used if roles.uses(weight) & MATRICES}
+
     def tensors(self) -> list[Tensor]:
         return tensors_in(self.states)
 
@@ -73,6 +88,12 @@ class Loop:
     def _exponent(self, **options: Any) -> float:
         spectrum = dynamics.lyapunov_spectrum(self.f, self.states, 1, drive=self.drive, **options)
         return float(spectrum.value[0])
+
+
+class _Step(nn.Module):
+    def __init__(self, step: Any) -> None:
+        super().__init__()
+        self.forward = step
 
 
 def real_shares(real: Tensor | None, states: Tensor) -> Tensor | None:
