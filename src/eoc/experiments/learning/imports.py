@@ -66,7 +66,9 @@ def files_of(name: str) -> Iterator[Path]:
     """The files that importing this module may run. Some may not exist."""
     top, *rest = name.split(".")
     loaded = sys.modules.get(top)
-    spec = getattr(loaded, "__spec__", None) if top in sys.modules else importlib.util.find_spec(top)
+    spec = (
+        getattr(loaded, "__spec__", None) if top in sys.modules else importlib.util.find_spec(top)
+    )
     if spec is None:
         return
     if spec.has_location and spec.origin:
