@@ -1,7 +1,8 @@
 """The cost of `diagnose` and `init_`, in training steps on the same batch.
 
 A step is a forward pass, a backward pass and plain SGD: the cheapest in both time and memory.
-Name some cases as arguments to run only those.
+Name some cases as arguments to run only those. `large` gives the peak memory of a large model, the
+weights included, as a multiple of its weights.
 """
 
 import sys
@@ -67,7 +68,37 @@ def measure(case):
     return [*cells, f"{ours / theirs:.2f} ({ours:.0f} MB)"]
 
 
+def large_model():
+    """A Llama of 0.43 billion bfloat16 weights."""
+    import transformers
+
+    sizes = {"hidden_size": 1024, "intermediate_size": 4096, "num_attention_heads": 16}
+    config = transformers.LlamaConfig(num_hidden_layers=22, vocab_size=32_000, **sizes)
+    return transformers.AutoModelForCausalLM.from_config(config, dtype=torch.bfloat16)
+
+
+def memory_of_a_large_model():
+    print("| Tokens | `diagnose` | A step of SGD |\n|---|---|---|")
+    weights = sum(weight.nbytes for weight in large_model().parameters()) / 2**20
+    for shape in ((2, 16), (4, 32)):
+        setup = (
+            "import torch, eoc.depth\nfrom benchmarks.depth import large_model, training_step\n"
+            f"model, inputs = large_model(), {{'input_ids': torch.randint(32_000, {shape})}}\n"
+            "step = training_step(model, inputs)"
+        )
+        peaks = (peak_megabytes(setup, work) for work in ("eoc.diagnose(model, inputs)", "step()"))
+        print(
+            "",
+            "{} by {}".format(*shape),
+            *(f"{1 + peak / weights:.2f}" for peak in peaks),
+            "",
+            sep=" | ",
+        )
+
+
 def main():
+    if sys.argv[1:] == ["large"]:
+        return memory_of_a_large_model()
     print(
         "| Model | Step, s | First `diagnose`, s | Warm, in steps | `init_`, s | Memory, in steps |"
     )

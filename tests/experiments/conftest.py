@@ -84,7 +84,7 @@ def never_downloading(data_folder, monkeypatch):
 
 @pytest.fixture
 def saving_every_row(monkeypatch):
-    monkeypatch.setattr(execution, "SHIFT_SECONDS", -1e9)
+    monkeypatch.setattr(execution, "TASK_SECONDS", -1e9)
 
 
 @pytest.fixture

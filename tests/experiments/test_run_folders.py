@@ -19,7 +19,7 @@ from eoc.experiments import sweep
 from eoc.experiments.runs import execution
 from eoc.experiments.sweeps import running
 
-execution.SHIFT_SECONDS = -1e9
+execution.TASK_SECONDS = -1e9
 running.draw_curves = lambda *_: []
 file, root = sys.argv[1:]
 sweep(file, f"{root}/warm")

@@ -18,7 +18,7 @@ from eoc.experiments.learning.loop import training_job
 from eoc.experiments.learning.settings import Recipe, Training
 from eoc.experiments.learning.steps import Stepper, rates
 from eoc.experiments.papers import densenet
-from eoc.experiments.runs.shifts import Shift, work_shift
+from eoc.experiments.runs.tasks import Task, run_task
 
 DEVICES = ["cpu", pytest.param("cuda", marks=pytest.mark.gpu)]
 CPU = torch.device("cpu")
@@ -82,10 +82,10 @@ def test_stopping_after_every_epoch_changes_no_bit(own, device):
         data="cifar-10", architecture="densenet16", arguments=arguments, recipe=recipe
     )
     job, data = training_job("job", training), load_dataset("cifar-10")
-    whole = work_shift(Shift(job, [], None, device, 1, 1e9), data)
+    whole = run_task(Task(job, [], None, device, 1, 1e9), data)
     rows, checkpoint = [], None
     for _ in range(job.length):
-        part = work_shift(Shift(job, rows, checkpoint, device, 1, -1e9), data)
+        part = run_task(Task(job, rows, checkpoint, device, 1, -1e9), data)
         rows, checkpoint = part.rows, part.checkpoint
     assert whole.error is None
     assert rows == whole.rows
@@ -142,7 +142,7 @@ def test_only_the_last_epoch_sees_every_test_image():
     def losses(**own):
         recipe = Recipe(epochs=2, **own)
         job = training_job("job", Training(data="mnist", architecture="mlp2-100", recipe=recipe))
-        rows = work_shift(Shift(job, [], None, "cpu", 1, 1e9), load_dataset("mnist")).rows
+        rows = run_task(Task(job, [], None, "cpu", 1, 1e9), load_dataset("mnist")).rows
         return np.array([row["test_loss"] for row in rows])
 
     assert (losses(interim_test=7) == losses()).tolist() == [False, False, True]

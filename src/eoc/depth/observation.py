@@ -63,6 +63,7 @@ class _Observer(PerturbedTracer):
         for end in ends:
             self._read(outputs[end])
         arrived = any(self.tangents.of(outputs[end]) is not None for end in ends)
+        self.forget_tangents()
         scalar = self._seeded([outputs[end] for end in ends if outputs[end].requires_grad])
         del outputs
         self._meter.finish()

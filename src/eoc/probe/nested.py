@@ -80,6 +80,9 @@ class ByIdentity[V]:
         forget = functools.partial(self._entries.pop, id(tensor))
         self._entries[id(tensor)] = weakref.ref(tensor, forget), value
 
+    def clear(self) -> None:
+        self._entries.clear()
+
 
 def _items(value: Any) -> Any:
     if isinstance(value, _SEQUENCES):

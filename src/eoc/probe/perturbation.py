@@ -72,6 +72,12 @@ class PerturbedTracer(Tracer):
         self._sources: list[Tensor] = []
         self._latest: deque[Tensor] = deque(maxlen=1)
 
+    def forget_tangents(self) -> None:
+        """Free their memory, once the pass has been read."""
+        self.tangents.clear()
+        self._sources.clear()
+        self._latest.clear()
+
     def finished(self, result: Any, signals: list[Tensor]) -> Any:
         """Called with the new result of an operation on `signals`, and may replace it."""
         return result

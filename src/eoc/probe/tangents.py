@@ -47,6 +47,10 @@ class Tangents:
             self._mirrors[storage] = (lambda: mirror) if in_place else weakref.ref(mirror)
             self._view(mirror, tensor)
 
+    def clear(self) -> None:
+        self._held.clear()
+        self._mirrors.clear()
+
     def _view(self, mirror: Tensor | None, tensor: Tensor) -> Tensor | None:
         if mirror is None or not (tensor.is_floating_point() or tensor.is_complex()):
             return None

@@ -220,7 +220,7 @@ class EdgeControl:
         return min(max(shrinkage, 0.0), most)
 
     def _steered_layers(self) -> int:
-        """The steered matrices that the operator applies; 1 if it may have other steered weights."""
+        """The steered matrices that the operator applies; 1 if it may have only other weights."""
         steered = {weight for group in self._decay.groups for weight in group["params"]}
         if isinstance(self._operator, nn.Module):
             steered.intersection_update(self._operator.parameters())

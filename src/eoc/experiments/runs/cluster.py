@@ -1,4 +1,4 @@
-"""Shifts on a Dask cluster. Data and checkpoints travel with the tasks; workers write nothing."""
+"""Tasks on a Dask cluster. Data and checkpoints travel with the tasks; workers write nothing."""
 
 import pickle
 import sys
@@ -10,14 +10,14 @@ from typing import Any
 
 from eoc.core.errors import EocError
 from eoc.experiments.data import DataSet
-from eoc.experiments.runs.places import Place
-from eoc.experiments.runs.shifts import Outcome, Shift, work_pickled
+from eoc.experiments.runs.executors import Executor
+from eoc.experiments.runs.tasks import Outcome, Task, work_pickled
 
 _CONNECT_SECONDS = 15
 
 
-class Cluster(Place):
-    """The scheduler keeps each task's arguments, so it reruns a lost worker's shift by itself."""
+class Cluster(Executor):
+    """The scheduler keeps each task's arguments, so it reruns a lost worker's task by itself."""
 
     def __init__(self, data: Mapping[str, DataSet], address: str) -> None:
         super().__init__(data)
@@ -44,12 +44,12 @@ class Cluster(Place):
         # One more than there are threads, so that a cluster that scales on demand sees demand.
         return self._threads() + 1
 
-    def start(self, shift: Shift) -> None:
-        name, rows, data = shift.job.name, shift.rows, self.data_for(shift)
+    def start(self, task: Task) -> None:
+        name, rows, data = task.job.name, task.rows, self.data_for(task)
         key = data.name if data else None
         if key not in self._sent:
             self._sent[key] = self._submit("data", bytes, pickle.dumps(data))
-        future = self._submit(name, work_pickled, pickle.dumps(shift), self._sent[key])
+        future = self._submit(name, work_pickled, pickle.dumps(task), self._sent[key])
         self._running[name] = future
 
         def collect() -> tuple[str, Outcome]:

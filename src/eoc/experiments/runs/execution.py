@@ -11,13 +11,13 @@ from typing import Any
 from eoc.core.errors import EocError, require_device, require_int
 from eoc.core.progress import progress
 from eoc.experiments.data import DataSet, load_dataset
+from eoc.experiments.runs.executors import Executor, Processes, default_workers
 from eoc.experiments.runs.folder import RunFolder, open_run
 from eoc.experiments.runs.jobs import Job, Row
-from eoc.experiments.runs.places import Place, Processes, default_workers
-from eoc.experiments.runs.shifts import Shift
+from eoc.experiments.runs.tasks import Task
 lazy from eoc.experiments.runs.cluster import Cluster
 
-SHIFT_SECONDS = 20.0
+TASK_SECONDS = 20.0
 
 _RECOUNT_SECONDS = 2.0
 
@@ -72,8 +72,8 @@ def executed(
     with open_run(out, kind, name, settings) as folder:
         rows = {job.name: folder.rows(job) for job in jobs}
         if left := [job for job in jobs if len(rows[job.name]) < job.length]:
-            with closing(_place(resources, data, len(left))) as place:
-                _work_through(left, rows, folder, place, resources, name)
+            with closing(_executor(resources, data, len(left))) as executor:
+                _work_through(left, rows, folder, executor, resources, name)
         whole = {job.name: rows[job.name] for job in jobs if len(rows[job.name]) == job.length}
         yield Finished(whole, data, folder)
 
@@ -85,35 +85,35 @@ def _check(resources: Resources) -> None:
     require_device(resources.device, here=resources.scheduler is None)
 
 
-def _place(resources: Resources, data: dict[str, DataSet], jobs: int) -> Place:
+def _executor(resources: Resources, data: dict[str, DataSet], jobs: int) -> Executor:
     if resources.scheduler is not None:
         return Cluster(data, resources.scheduler)
     workers = min(jobs, resources.workers or default_workers(resources.device, resources.threads))
-    return Processes(data, workers) if workers > 1 else Place(data)
+    return Processes(data, workers) if workers > 1 else Executor(data)
 
 
 def _work_through(
     jobs: list[Job],
     rows: dict[str, list[Row]],
     folder: RunFolder,
-    place: Place,
+    executor: Executor,
     resources: Resources,
     title: str,
 ) -> None:
-    """Hand out shifts and save their outcomes, bringing `rows` up to date."""
+    """Hand out tasks and save their outcomes, bringing `rows` up to date."""
     waiting, running = deque(jobs), dict[str, Job]()
     with progress(title, sum(job.length - len(rows[job.name]) for job in jobs)) as advance:
         while waiting or running:
-            for _ in range(min(len(waiting), place.capacity() - len(running))):
+            for _ in range(min(len(waiting), executor.capacity() - len(running))):
                 job = waiting.popleft()
                 running[job.name] = job
                 where = resources.device, resources.threads
-                place.start(
-                    Shift(job, rows[job.name], folder.checkpoint(job), *where, SHIFT_SECONDS)
+                executor.start(
+                    Task(job, rows[job.name], folder.checkpoint(job), *where, TASK_SECONDS)
                 )
             # Workers may join meanwhile, so look at the capacity again now and then.
             with suppress(Empty):
-                name, outcome = place.ended.get(timeout=_RECOUNT_SECONDS)()
+                name, outcome = executor.ended.get(timeout=_RECOUNT_SECONDS)()
                 job = running.pop(name)
                 folder.save(job, outcome)
                 advance(len(outcome.rows) - len(rows[name]))

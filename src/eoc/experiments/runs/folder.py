@@ -15,7 +15,7 @@ from eoc.core.result import to_json
 from eoc.core.text import printable
 from eoc.experiments.runs import checkpoints, files
 from eoc.experiments.runs.jobs import Job, Row
-from eoc.experiments.runs.shifts import Outcome
+from eoc.experiments.runs.tasks import Outcome
 
 
 class RunFolder:
@@ -50,7 +50,7 @@ class RunFolder:
         return path.read_bytes() if path.exists() else None
 
     def save(self, job: Job, outcome: Outcome) -> None:
-        """Keep what a shift reached, or why it failed."""
+        """Keep what a task reached, or why it failed."""
         failure = self._file(job, files.FAILURE)
         if outcome.checkpoint is None:
             files.write_bytes(failure, f"{outcome.error}\n".encode(errors="replace"))
@@ -126,12 +126,14 @@ def _existing_record(path: Path, wanted: dict[str, Any]) -> dict[str, Any] | Non
     return record
 
 
-def _difference(old: Any, new: Any, place: tuple[str, ...]) -> str | None:
-    """The first place where two settings differ, in words."""
+def _difference(old: Any, new: Any, executor: tuple[str, ...]) -> str | None:
+    """The first executor where two settings differ, in words."""
     if isinstance(old, dict) and isinstance(new, dict):
-        differences = (_difference(old.get(key), new.get(key), (*place, key)) for key in old | new)
+        differences = (
+            _difference(old.get(key), new.get(key), (*executor, key)) for key in old | new
+        )
         return next(filter(None, differences), None)
     if old == new:
         return None
     there, here = ("absent" if value is None else f"{value!r:.50}" for value in (old, new))
-    return f"{'.'.join(place).removeprefix('settings.')} is {there} there, and {here} here"
+    return f"{'.'.join(executor).removeprefix('settings.')} is {there} there, and {here} here"

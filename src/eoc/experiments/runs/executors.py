@@ -1,4 +1,4 @@
-"""Where shifts run on this machine: in this process, or in several beside it."""
+"""Where tasks run on this machine: in this process, or in several beside it."""
 
 import multiprocessing
 import os
@@ -15,15 +15,15 @@ from queue import SimpleQueue
 lazy from joblib import cpu_count
 
 from eoc.experiments.data import DataSet
-from eoc.experiments.runs.shifts import Outcome, Shift, work_shift
+from eoc.experiments.runs.tasks import Outcome, Task, run_task
 
 _BYTES_PER_WORKER = 2 * 2**30
 
 
-class Place:
-    """Runs shifts one by one in this process. Subclasses run them elsewhere.
+class Executor:
+    """Runs tasks one by one in this process. Subclasses run them elsewhere.
 
-    Each shift that ends puts a function on `ended`, which returns its job's name and its outcome.
+    Each task that ends puts a function on `ended`, which returns its job's name and its outcome.
     """
 
     def __init__(self, data: Mapping[str, DataSet]) -> None:
@@ -31,21 +31,21 @@ class Place:
         self.ended: SimpleQueue[Callable[[], tuple[str, Outcome]]] = SimpleQueue()
 
     def capacity(self) -> int:
-        """How many shifts to have under way."""
+        """How many tasks to have under way."""
         return 1
 
-    def start(self, shift: Shift) -> None:
-        outcome = work_shift(shift, self.data_for(shift))
-        self.ended.put(lambda: (shift.job.name, outcome))
+    def start(self, task: Task) -> None:
+        outcome = run_task(task, self.data_for(task))
+        self.ended.put(lambda: (task.job.name, outcome))
 
-    def data_for(self, shift: Shift) -> DataSet | None:
-        return self.data.get(shift.job.settings.get("data", ""))
+    def data_for(self, task: Task) -> DataSet | None:
+        return self.data.get(task.job.settings.get("data", ""))
 
     def close(self) -> None:
         """Stop whatever still runs."""
 
 
-class Processes(Place):
+class Processes(Executor):
     """Each worker is a pool of its own, so that one which crashes takes no other's job along."""
 
     def __init__(self, data: Mapping[str, DataSet], workers: int) -> None:
@@ -60,13 +60,13 @@ class Processes(Place):
     def capacity(self) -> int:
         return self._workers
 
-    def start(self, shift: Shift) -> None:
+    def start(self, task: Task) -> None:
         pool = self._idle.pop() if self._idle else self._new_pool()
         try:
-            future = pool.submit(work_shift, shift, self.data_for(shift))
+            future = pool.submit(run_task, task, self.data_for(task))
         except BrokenProcessPool:
-            return self.start(shift)
-        name, rows = shift.job.name, shift.rows
+            return self.start(task)
+        name, rows = task.job.name, task.rows
 
         def collect(done: Future[Outcome]) -> tuple[str, Outcome]:
             try:

@@ -1,4 +1,4 @@
-"""One shift of work on a job: a checkpoint comes in, and a later one goes out.
+"""One task of work on a job: a checkpoint comes in, and a later one goes out.
 
 Both travel as bytes, so a worker needs no disk in common with the run folder.
 """
@@ -27,7 +27,7 @@ from eoc.core.errors import EocError
 from eoc.experiments.data import DataSet
 from eoc.experiments.runs.jobs import Job, Row, State, Supplies
 
-# A large checkpoint earns a longer shift, so that saving stays a small share of the time.
+# A large checkpoint earns a longer task, so that saving stays a small share of the time.
 _SECONDS_PER_BYTE = 1e-7
 
 # Thread counts and random states belong to the process, so its jobs take turns.
@@ -35,7 +35,7 @@ _ONE_AT_A_TIME = threading.Lock()
 
 
 @dataclass(frozen=True)
-class Shift:
+class Task:
     """Go on with `job` from `rows` and `checkpoint`, up to the first row after `seconds`."""
 
     job: Job
@@ -48,7 +48,7 @@ class Shift:
 
 @dataclass(frozen=True)
 class Outcome:
-    """The rows and checkpoint that a shift reached, if any, and the error that ended it, if any."""
+    """The rows and checkpoint that a task reached, if any, and the error that ended it, if any."""
 
     rows: list[Row]
     checkpoint: bytes | None = None
@@ -56,30 +56,30 @@ class Outcome:
     error: str | None = None
 
 
-def work_shift(shift: Shift, data: DataSet | None) -> Outcome:
+def run_task(task: Task, data: DataSet | None) -> Outcome:
     """Do the work. A job's failure is part of the outcome."""
     try:
-        with _ONE_AT_A_TIME, _settled(shift.threads):
-            environment = _environment(shift)
-            state = _advance(shift, data)
+        with _ONE_AT_A_TIME, _settled(task.threads):
+            environment = _environment(task)
+            state = _advance(task, data)
             return Outcome(state.rows, _pack(state), environment)
     except (Exception, SystemExit) as error:
         text = str(error) if isinstance(error, EocError) else f"{type(error).__name__}: {error}"
-        return Outcome(shift.rows, error=f"{' '.join(text.split())}\n\n{traceback.format_exc()}")
+        return Outcome(task.rows, error=f"{' '.join(text.split())}\n\n{traceback.format_exc()}")
 
 
-def work_pickled(shift: bytes, data: bytes) -> Outcome:
-    """`work_shift` for a Dask worker. The scheduler in between handles only bytes."""
-    return work_shift(pickle.loads(shift), pickle.loads(data))
+def work_pickled(task: bytes, data: bytes) -> Outcome:
+    """`run_task` for a Dask worker. The scheduler in between handles only bytes."""
+    return run_task(pickle.loads(task), pickle.loads(data))
 
 
-def _advance(shift: Shift, data: DataSet | None) -> State:
+def _advance(task: Task, data: DataSet | None) -> State:
     began = time.monotonic()
-    start = State(shift.rows, load(shift.checkpoint) if shift.checkpoint else {})
-    job = shift.job
-    for state in job.work(job.settings, start, Supplies(shift.device, data)):
+    start = State(task.rows, load(task.checkpoint) if task.checkpoint else {})
+    job = task.job
+    for state in job.work(job.settings, start, Supplies(task.device, data)):
         size = sum(tensor.nbytes for tensor in state.tensors.values())
-        due = began + shift.seconds + _SECONDS_PER_BYTE * size
+        due = began + task.seconds + _SECONDS_PER_BYTE * size
         if len(state.rows) >= job.length or time.monotonic() >= due:
             return state
     raise EocError(f"The job ended before its {job.length} rows. Give it the right length.")
@@ -113,8 +113,8 @@ def _settled(threads: int) -> Iterator[None]:
         np.random.set_state(numpy_state)  # noqa: NPY002
 
 
-def _environment(shift: Shift) -> dict[str, Any]:
-    on_gpu = torch.device(shift.device).type == "cuda"
+def _environment(task: Task) -> dict[str, Any]:
+    on_gpu = torch.device(task.device).type == "cuda"
     if on_gpu and not torch.cuda.is_available():
         raise EocError("The worker has no CUDA device. Start it on a GPU, or pass --device cpu.")
     return {
@@ -122,8 +122,8 @@ def _environment(shift: Shift) -> dict[str, Any]:
         "python": platform.python_version(),
         **{name: version(name) for name in ("torch", "numpy", "scipy", "numba")},
         "processor": _processor(),
-        "device": torch.cuda.get_device_name(shift.device) if on_gpu else shift.device,
-        "threads": shift.threads,
+        "device": torch.cuda.get_device_name(task.device) if on_gpu else task.device,
+        "threads": task.threads,
     }
 
 
