@@ -98,7 +98,8 @@ def memory_of_a_large_model():
 
 def main():
     if sys.argv[1:] == ["large"]:
-        return memory_of_a_large_model()
+        memory_of_a_large_model()
+        return
     print(
         "| Model | Step, s | First `diagnose`, s | Warm, in steps | `init_`, s | Memory, in steps |"
     )

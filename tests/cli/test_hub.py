@@ -31,7 +31,7 @@ def gpt(folder):
 
 def test_texts_are_padded_and_masked(eoc, gpt):
     ids = torch.tensor([[1, 2, 3], [5, 6, 0]])
-    expected = library.diagnose(gpt, {"input_ids": ids, "attention_mask": (ids > 0).long()})
+    expected = library.diagnose(gpt.eval(), {"input_ids": ids, "attention_mask": (ids > 0).long()})
     found = eoc("diagnose hf:tiny --json", "--text", "the cat sat", "--text", "a mat").json
     assert found["samples"] == 2
     assert found["gain"]["value"] == pytest.approx(expected.gain.value, rel=1e-4)

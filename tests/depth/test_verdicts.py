@@ -220,8 +220,9 @@ def test_a_whole_data_set_is_thinned():
 
 
 @pytest.mark.parametrize("shape", [(1, 28, 28), (784,)])
-def test_images_are_thinned_by_what_they_become_also_under_batch_statistics(shape):
+def test_images_are_thinned_by_what_they_become_also_under_batch_statistics(shape, monkeypatch):
     unflatten = Wrapped(lambda _, x: x.view(-1, 1, 28, 28))
-    model = nn.Sequential(unflatten, nn.Conv2d(1, 512, 3), nn.BatchNorm2d(512), nn.ReLU())
+    model = nn.Sequential(unflatten, nn.Conv2d(1, 32, 3), nn.BatchNorm2d(32), nn.ReLU())
+    monkeypatch.setattr("eoc.probe.inputs._MOST_ACTIVATIONS", 2**23)
     result = eoc.diagnose(model, torch.randn(1, *shape).expand(60_000, *shape))
-    assert (result.samples, result.mode) == (64, "batch statistics")
+    assert (result.samples, result.mode) == (128, "batch statistics")

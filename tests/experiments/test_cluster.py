@@ -44,7 +44,7 @@ def test_a_sweep_outlives_a_worker_and_equals_a_local_one(
     about = tmp_path / "scheduler.json"
     dask("scheduler", "--port", 0, "--scheduler-file", about)
     worker = "worker", "--scheduler-file", about, "--nthreads", 1, "--no-nanny"
-    # Dask chooses who trains first. That worker kills itself, with a shift in hand.
+    # Dask chooses who trains first. That worker kills itself, with a task in hand.
     workers = [dask(*worker, DOOMED=str(tmp_path / "claimed")) for _ in range(2)]
     local = sweep(sweep_file, tmp_path / "local")
     deadline = time.monotonic() + 300

@@ -270,6 +270,7 @@ class Doubling(torch.autograd.Function):
         torch.no_grad()(lambda m, x: m.body(x)),
     ],
 )
+@pytest.mark.filterwarnings("ignore:None of the inputs have requires_grad")  # As in any evaluation.
 def test_unusual_forward_passes(run):
     body = mlp()
     assert values(kde_plane(Model(run, body=body), X)) == pytest.approx(values(kde_plane(body, X)))

@@ -94,8 +94,16 @@ class Spike(torch.autograd.Function):
         return gradient / (1 + ctx.saved_tensors[0].abs()) ** 2
 
 
-def test_a_surrogate_gradient_carries_the_perturbation():
-    model, x = mlp(lambda: Wrapped(lambda _, x: Spike.apply(x)), 1, 64), torch.randn(500, 64)
+class Sign(Spike):
+    @staticmethod
+    def forward(ctx, x):
+        ctx.save_for_backward(x)
+        return x.sign()
+
+
+@pytest.mark.parametrize("step", [Spike, Sign])
+def test_a_surrogate_gradient_carries_the_perturbation(step):
+    model, x = mlp(lambda: Wrapped(lambda _, x: step.apply(x)), 1, 64), torch.randn(500, 64)
     layers = eoc.diagnose(model, x).layers
     slope = (1 + model[0](x).abs()).pow(-4).mean().item()
     assert layers.gain[1] / layers.gain[0] == pytest.approx(slope, rel=0.03)

@@ -19,7 +19,7 @@ lazy from eoc.report import describe
 def diagnose(
     source: Source,
     check: Annotated[
-        bool, typer.Option("--check", help="Exit with 1 unless the verdict is healthy.")
+        bool, typer.Option("--check", help="Exit with 1 if a finding is an error.")
     ] = False,
     html: Html = None,
     overwrite: Overwrite = False,
@@ -34,7 +34,7 @@ def diagnose(
     batch = make_batch(source, model, usual_rows=64, most_rows=1024)
     result = eoc.diagnose(model, batch.inputs, seed=source.seed)
     section = describe(result)
-    if "eoc.init_" in result.advice:
+    if any("eoc.init_" in advice for advice in section.advice):
         hint = "On the command line, eoc.init_ is `eoc init`, with this model and these inputs."
         section = replace(section, advice=[*section.advice, hint])
     deliver(result, source.title, as_json, page, section)

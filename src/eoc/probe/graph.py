@@ -115,6 +115,9 @@ class Tracer:
     def made(self, node: Node, tensor: Tensor) -> None:
         """Called with each new node."""
 
+    def closed(self, node: Node, tensor: Tensor) -> None:
+        """Called once a node is known to be the result of an `autograd.Function`."""
+
     def entered(self, call: Call, args: Args, kwargs: Kwargs) -> None:
         """Called as a module is entered."""
 
@@ -197,6 +200,7 @@ class Tracer:
             if (node := pending.pop()).cut == "no_grad":
                 node.cut = ""
                 pending += node.parents
+        self.closed(end, tensor)
 
     def _operate(self, op: str, function: Function, args: Args, kwargs: Kwargs) -> Any:
         operands = tensors_in(args[:1] if op in _FIRST_ONLY else (args, kwargs) if kwargs else args)

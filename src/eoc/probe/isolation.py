@@ -1,15 +1,15 @@
 """Run a user's model, with its own weights, and leave no trace on it or on any other thread."""
 
-import threading
+import sys
 from collections.abc import Callable, Iterator
 from contextlib import ExitStack, contextmanager
 from functools import cache
 from itertools import chain
+from types import FrameType
 from typing import Any, Literal
 
 import torch
 from torch import nn
-from torch.nn.modules.module import register_module_forward_pre_hook
 
 from eoc.core.errors import EocError
 from eoc.core.seeds import DEFAULT_SEED, derive_seed
@@ -21,6 +21,7 @@ from eoc.probe.internals import (
     uncompiled,
 )
 from eoc.probe.nested import tensors_in
+from eoc.probe.operations import unobserved
 from eoc.probe.precision import widened, working_dtype
 from eoc.probe.randomness import Randomness, seeded_python
 from eoc.probe.ranks import reshard, sharded_modules
@@ -28,6 +29,7 @@ from eoc.probe.snapshot import Snapshot
 
 type Mode = Literal["own", "batch", "eval"]
 
+_MODULE_CALL = nn.Module.__call__.__code__
 _BATCH_NORMS = (nn.BatchNorm1d, nn.BatchNorm2d, nn.BatchNorm3d, nn.SyncBatchNorm)
 
 
@@ -79,6 +81,7 @@ class Sandbox(DispatchMode):
         self._twins: dict[torch.Tensor, torch.Tensor] = {}
         self._widens = False
 
+    @unobserved
     def adopt(self, model: nn.Module) -> None:
         """Take a snapshot of `model`, and put its modules in the sandbox's mode."""
         if model in self._adopted:
@@ -97,7 +100,9 @@ class Sandbox(DispatchMode):
         try:
             with ExitStack() as stack:
                 if not isinstance(self.model, nn.Module):
-                    stack.enter_context(self._adopting_what_is_called())
+                    # Torch's hook on all modules would reach those of other threads too.
+                    stack.callback(sys.setprofile, sys.getprofile())
+                    sys.setprofile(self._notice_module)
                 stack.enter_context(eager())
                 stack.enter_context(self)
                 return (widened(function, torch.float32) if self._widens else function)(*args)
@@ -162,11 +167,9 @@ class Sandbox(DispatchMode):
         if self._precise:
             drop_accelerates_autocast(module)
 
-    def _adopting_what_is_called(self) -> Any:
-        thread = threading.get_ident()
-        return register_module_forward_pre_hook(
-            lambda module, _: self.adopt(module) if threading.get_ident() == thread else None
-        )
+    def _notice_module(self, frame: FrameType, event: str, _argument: Any) -> None:
+        if frame.f_code is _MODULE_CALL and event == "call":
+            self.adopt(frame.f_locals["self"])
 
 
 @cache

@@ -24,7 +24,7 @@ from eoc.probe.products import fastest_linear
 
 # Three kinds of operation need no second derivative. On average a quantiser passes a finite
 # perturbation on, though its slope is zero.
-_UNCHANGED = ops.CASTS | {"clone", "contiguous", "round", "floor", "ceil", "trunc", "sign"}
+_UNCHANGED = ops.CASTS | {"clone", "contiguous", "round", "floor", "ceil", "trunc"}
 # Linear in each of these arguments, with a bias at that position.
 _MULTILINEAR: dict[str, tuple[tuple[int, ...], int | None]] = {
     **dict.fromkeys(("linear", *ops.CONVOLUTIONS), ((0, 1), 2)),

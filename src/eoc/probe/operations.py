@@ -8,7 +8,7 @@ import torch
 from torch import Tensor
 from torch.overrides import TorchFunctionMode, handle_torch_function, has_torch_function
 
-from eoc.probe.isolation import Sandbox
+lazy from eoc.probe.isolation import Sandbox
 
 type Args = tuple[Any, ...]
 type Kwargs = dict[str, Any]

@@ -1,7 +1,7 @@
 """Trace a pass while a random perturbation of the inputs travels beside the signal."""
 
 from collections import deque
-from contextlib import ExitStack
+from contextlib import ExitStack, suppress
 from functools import partial
 from typing import Any
 
@@ -129,6 +129,13 @@ class PerturbedTracer(Tracer):
             with torch.enable_grad():
                 self._cross(node, tensor)
         self._latest.append(tensor)
+
+    def closed(self, node: Node, tensor: Tensor) -> None:
+        """A step has no slope, but trains through the one that its author gave it."""
+        tangent = self.tangents.of(tensor) if node.op != "view_as" else None
+        if tangent is not None and not tangent.any():
+            with torch.enable_grad(), suppress(RuntimeError):  # A reentrant checkpoint refuses.
+                self._cross(node, tensor)
 
     def _cross(self, node: Node, tensor: Tensor) -> None:
         """Find the tangent of what was made out of sight, by the model's own backward pass."""

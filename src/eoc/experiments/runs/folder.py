@@ -127,7 +127,7 @@ def _existing_record(path: Path, wanted: dict[str, Any]) -> dict[str, Any] | Non
 
 
 def _difference(old: Any, new: Any, executor: tuple[str, ...]) -> str | None:
-    """The first executor where two settings differ, in words."""
+    """The first place where two settings differ, in words."""
     if isinstance(old, dict) and isinstance(new, dict):
         differences = (
             _difference(old.get(key), new.get(key), (*executor, key)) for key in old | new

@@ -1,4 +1,4 @@
-"""One task of work on a job: a checkpoint comes in, and a later one goes out.
+"""One task, a stretch of work on a job: a checkpoint comes in, and a later one goes out.
 
 Both travel as bytes, so a worker needs no disk in common with the run folder.
 """

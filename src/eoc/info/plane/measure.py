@@ -67,7 +67,8 @@ def information_plane(
     random = numpy_generator(seed, "samples")
     with isolated(model, "batch", seed=seed) as sandbox:
         chosen = selector(model, layers, with_output=not noise_var)
-        batches, available = read(inputs, labels, most, sandbox, random)
+        # A loader that shuffles is to draw from our seed too.
+        batches, available = sandbox.run(read, inputs, labels, most, sandbox, random)
         collector = Collector(sandbox, batches, chosen, max_units, seed)
         del batches
         collector.cut(random)

@@ -7,6 +7,7 @@ lazy import pandas as pd
 
 from eoc.report.section import Picture, Section, Table, counted
 lazy from eoc.depth import Diagnosis
+lazy from eoc.depth.findings import Finding, quoted
 lazy from eoc.initialize import Initialisation
 
 _HEADLINES = {
@@ -41,7 +42,7 @@ _MOST_NOTES = 4
 
 
 def diagnosis(result: Diagnosis) -> Section:
-    findings = [result.finding]
+    findings = [result.finding] * (result.verdict == "healthy") + [*map(_told, result.findings)]
     if result.culprit is not None:
         findings.append(f"The trouble starts in {_place(result)}.")
     if result.marginal:
@@ -53,7 +54,6 @@ def diagnosis(result: Diagnosis) -> Section:
     row = _first(layers["name"], result.culprit)
     block = result.culprit if row is None else layers["block"].iloc[row]
     tables = [
-        *_findings(result),
         Table(
             "Blocks",
             blocks.dropna(axis=1, how="all"),
@@ -71,7 +71,7 @@ def diagnosis(result: Diagnosis) -> Section:
         headline=_HEADLINES[result.verdict],
         phase=result.verdict,
         findings=findings,
-        advice=[result.advice],
+        advice=[*dict.fromkeys([result.advice, *(finding.fix for finding in result.findings)])],
         facts={
             "mean square": result.mean_square,
             "relative gain": f"{result.gain.value:.3g} ± {result.gain.stderr:.2g}",
@@ -103,10 +103,9 @@ def initialisation(result: Initialisation) -> Section:
     )
 
 
-def _findings(result: Diagnosis) -> list[Table]:
-    rows = [(f.severity, f.code, f.where or "forward", f.message, f.fix) for f in result.findings]
-    frame = pd.DataFrame(rows, columns=["severity", "code", "where", "message", "fix"])
-    return [Table("Findings", frame)] if rows else []
+def _told(finding: Finding) -> str:
+    place = quoted(finding.where)
+    return f"{finding.severity.capitalize()} [{finding.code}] at {place}: {finding.message}"
 
 
 def _place(result: Diagnosis) -> str:
