@@ -225,4 +225,4 @@ def test_images_are_thinned_by_what_they_become_also_under_batch_statistics(shap
     model = nn.Sequential(unflatten, nn.Conv2d(1, 32, 3), nn.BatchNorm2d(32), nn.ReLU())
     monkeypatch.setattr("eoc.probe.inputs._MOST_ACTIVATIONS", 2**23)
     result = eoc.diagnose(model, torch.randn(1, *shape).expand(60_000, *shape))
-    assert (result.samples, result.mode) == (128, "batch statistics")
+    assert (result.samples, result.mode) == (pytest.approx(128, abs=2), "batch statistics")

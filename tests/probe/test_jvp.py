@@ -85,6 +85,7 @@ CASES = {
     "large": (lambda: mlp(nn.GELU, 2, 256, norm=nn.LayerNorm), (200, 256)),
     "rms norm": (lambda: with_random_weights(nn.RMSNorm(8)), (4, 8)),
     "x times x": (lambda: Wrapped(lambda _, x: (x * x) @ x.T / x[:, :4].exp()), (4, 8)),
+    "sign": (lambda: Wrapped(lambda _, x: x.sign() * x.square()), (4, 8)),
     "addmm": (
         lambda: Wrapped(
             lambda m, x: 1 / (9 + torch.addmm(m.a.bias, x, m.a.weight)), a=nn.Linear(8, 8)

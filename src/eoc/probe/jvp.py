@@ -59,7 +59,7 @@ def seeded(outputs: Sequence[Tensor], cotangents: Sequence[Tensor]) -> Tensor:
 
 def transposed_vjp(outputs: list[Tensor], inputs: list[Any], tangents: list[Tensor]) -> list[Any]:
     """The VJP is linear in its cotangent, so its own VJP is the JVP. Empty without that."""
-    cotangents = [torch.zeros_like(output, requires_grad=True) for output in outputs]
+    cotangents = [torch.ones_like(output, requires_grad=True) for output in outputs]
     pulled = torch.autograd.grad(
         seeded(outputs, cotangents), inputs, create_graph=True, allow_unused=True
     )
@@ -67,7 +67,8 @@ def transposed_vjp(outputs: list[Tensor], inputs: list[Any], tangents: list[Tens
     try:
         return list(torch.autograd.grad(seeded(*zip(*pairs, strict=True)), cotangents))
     except RuntimeError, TypeError:
-        return []
+        is_flat = not any(gradient.any() for gradient, _ in pairs)  # As `sign` is.
+        return [torch.zeros_like(output) for output in outputs] if is_flat else []
 
 
 class Operation:
