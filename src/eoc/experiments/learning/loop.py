@@ -85,7 +85,7 @@ def _model(
         start_(model, training.init, images, training.seed)
     if ours:
         # Faster convolutions, but a user's `.view` could fail on these strides.
-        model.to(memory_format=torch.channels_last)  # type: ignore[call-overload]
+        model.to(memory_format=torch.channels_last)
     return model
 
 

@@ -131,6 +131,8 @@ def conclude(rows: Rows, budget: str) -> Findings:
     for network, outcome in product(numbers, _OUTCOMES):
         own = numbers[network][outcome]
         exponent, lead = own["lyapunov"], own["lead"]
+        rival = max(("epoch", "weight_norm"), key=lambda key: abs(own[key].value))
+        how = "better" if lead.value < -2 * lead.stderr else "as well, within the error"
         theirs.append(
             Claim(
                 f"On {network}, the {_OUTCOMES[outcome]} grows with the exponent: their rank "
@@ -147,6 +149,7 @@ def conclude(rows: Rows, budget: str) -> Findings:
                 "not compared",
                 f"epoch {own['epoch']}, norm {own['weight_norm']}; the exponent leads by {lead}",
                 lead.value > 2 * lead.stderr,
+                f"The {_PREDICTORS[rival]} does {how}.",
                 ours=True,
             )
         )

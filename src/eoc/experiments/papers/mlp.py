@@ -26,7 +26,7 @@ def jobs(budget: str, seed: int) -> list[Job]:
     own, found = range(seed, seed + seeds), []
     for network in PUBLISHED:
         more = {"scaled_down": (scaled_down, {"fractions": _FRACTIONS})} if network == MAIN else {}
-        found += feng.seeded_jobs(network, "fashion-mnist", recipe, own, options, **more)
+        found += feng.seeded_jobs(network, "fashion-mnist", recipe, own, options, None, **more)
     return found
 
 

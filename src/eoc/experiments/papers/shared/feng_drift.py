@@ -57,6 +57,11 @@ def drift_claims(numbers: dict[str, Any], network: str, arrived: bool) -> list[C
     last = ends(own["phase"])[1]
     sides = [phase == "chaotic" for phase in last if phase in (*_ORDERED, "chaotic")]
     switches = sum(a != b for a, b in pairwise(sides))
+    cause = (
+        "The run is long enough, but it is one seed."
+        if arrived
+        else f"{own['epochs']} epochs are too few to rule out a later drift."
+    )
     return [
         Claim(
             f"{network} begins in chaos: after most epochs of the first fifth, its twins end "
@@ -71,6 +76,7 @@ def drift_claims(numbers: dict[str, Any], network: str, arrived: bool) -> list[C
             "the separation falls",
             f"{early}, then {late}; exponent {exponents[0]}, then {exponents[1]}",
             fallen if told else None,
+            cause,
         ),
         Claim(
             f"{network} is more accurate nearer the edge: over the epochs, test accuracy and "
@@ -78,6 +84,7 @@ def drift_claims(numbers: dict[str, Any], network: str, arrived: bool) -> list[C
             "accuracy rises as the separation falls",
             f"{by_twins:+.2f}; {by_exponent:+.2f} with the exponent's distance from 0",
             by_twins < -0.3 if told else None,
+            cause,
         ),
         Claim(
             f"{network} ends on the edge: over the last fifth of the epochs it switches between "
@@ -86,6 +93,7 @@ def drift_claims(numbers: dict[str, Any], network: str, arrived: bool) -> list[C
             f"{switches} switch(es); {sum(sides)} of {len(last)} epochs chaotic, "
             f"{len(sides) - sum(sides)} ordered",
             so_far(switches >= 2, arrived) if told else None,
+            cause,
         ),
     ]
 
