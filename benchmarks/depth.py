@@ -7,6 +7,7 @@ weights included, as a multiple of its weights.
 
 import sys
 
+import numpy as np
 import torch
 from torch import nn
 
@@ -49,10 +50,12 @@ def training_step(model, inputs):
 
 def measure(case):
     model, inputs = build(case)
-    step, repeats = training_step(model, inputs), 15 if case in CASES[:2] else 2
+    step, repeats = training_step(model, inputs), 15 if case in CASES[:2] else 5
     step()
     first = seconds(lambda: eoc.diagnose(model, inputs), 1)
-    unit, warm = seconds(step, repeats), seconds(lambda: eoc.diagnose(model, inputs), repeats)
+    # In turns, so that a change in the machine's speed reaches both.
+    works = step, lambda: eoc.diagnose(model, inputs)
+    unit, warm = np.median([[seconds(work, 1) for work in works] for _ in range(repeats)], axis=0)
     start = seconds(lambda: eoc.init_(model, inputs), 1)
     cells = [f"{unit:.3g}", f"{first:.2g}", f"{warm / unit:.1f}", f"{start:.2g}"]
     if case in CASES[:2]:  # Too small for the kernel's figures to show.

@@ -36,6 +36,17 @@ def test_scale_and_cosine_are_what_they_say(samples, width, scale):
     assert measured.cosine == pytest.approx(cosines.mean().item(), abs=1e-9)
 
 
+@pytest.mark.parametrize("scale", [1e-25, 1, 1e25])
+@pytest.mark.parametrize("spread", [1, 1e-4])
+def test_large_outputs_keep_their_digits(scale, spread):
+    x = scale * (1 + spread * torch.randn(6, 100_003))
+    measured, y = eoc.diagnose(nn.Identity(), x).layers.iloc[0], x.double()
+    unit = y / y.norm(dim=1, keepdim=True)
+    distance = 1 - (unit @ unit.T)[~torch.eye(6, dtype=torch.bool)].mean().item()
+    assert measured.mean_square == pytest.approx(y.square().mean().item(), rel=1e-6, abs=0)
+    assert 1 - measured.cosine == pytest.approx(distance, rel=1e-4)
+
+
 @pytest.mark.parametrize(
     "build", [lambda: (mlp(width=96), torch.randn(20, 96)), lambda: (Tagger(), sentences())]
 )

@@ -1,4 +1,4 @@
-"""Reduce each layer's activations to a few numbers, in float64, as the model runs."""
+"""Reduce each layer's activations to a few numbers, as the model runs."""
 
 import math
 from collections import defaultdict
@@ -11,9 +11,11 @@ from torch import Tensor
 
 from eoc.probe.inputs import Inputs
 from eoc.probe.operations import ACTIVATIONS, RECTIFIERS
+from eoc.probe.precision import full_precision
 
 # Small tensors are reduced many at a time, and large ones a piece at a time, of about this size.
 _PIECE = 2**17
+_LEAST_FOR_FLOAT32, _SEGMENT = 2**18, 512
 _GPU_PIECE = 2**24
 _MOST_PADDED_SAMPLES_COMPARED = 64
 
@@ -175,8 +177,33 @@ def on_host(tensors: list[Tensor]) -> list[np.ndarray]:
 def square_norms(rows: Tensor) -> Tensor:
     """Sums of squares over the last axis. In float32 they would overflow long before the rows."""
     rows = rows.abs() if rows.is_complex() else rows
+    if _suits_float32(rows) and _in_range(squares := _by_segments(rows), rows):
+        return squares
+    return _in_float64(rows)
+
+
+def _in_float64(rows: Tensor) -> Tensor:
     first, *rest = [torch.linalg.vecdot(piece, piece) for piece in _pieces(rows)]
     return sum(rest, first)
+
+
+def _suits_float32(rows: Tensor) -> bool:
+    """On a CPU, converting a large tensor costs more than the layer that made it."""
+    return rows.is_cpu and rows.dtype == torch.float32 and rows.numel() >= _LEAST_FOR_FLOAT32
+
+
+def _in_range(squares: Tensor, rows: Tensor) -> bool:
+    return bool(((squares > 1e-25 * rows.shape[-1]) & (squares < 1e35)).all())
+
+
+def _by_segments(rows: Tensor) -> Tensor:
+    """Short sums in float32, and the sum of those in float64, keep six digits."""
+    whole = rows.shape[-1] // _SEGMENT * _SEGMENT
+    parts = rows[..., :whole].unflatten(-1, (whole // _SEGMENT, _SEGMENT)), rows[..., None, whole:]
+    first, rest = (
+        torch.linalg.vector_norm(part, dim=-1).double().square().sum(-1) for part in parts
+    )
+    return first + rest
 
 
 def _pieces(rows: Tensor) -> Iterable[Tensor]:
@@ -193,9 +220,18 @@ def _mean_cosine(rows: Tensor, squares: Tensor) -> Tensor:
     """The mean over all pairs, from the length of the sum of the unit vectors."""
     present = squares > 0
     weights = torch.where(present, squares.rsqrt(), 0)[:, None]
-    total = sum(weights.bmm(piece).square_().sum((1, 2)) for piece in _pieces(rows))
     count = present.sum(1)
-    return torch.where(count > 1, (total - count) / (count * (count - 1)), math.nan)
+
+    def from_length(total: Any) -> Tensor:
+        return torch.where(count > 1, (total - count) / (count * (count - 1)), math.nan)
+
+    if _suits_float32(rows) and _in_range(squares, rows):
+        with full_precision(rows.device):
+            cosine = from_length(_by_segments(weights.float().bmm(rows)).sum(1))
+        if (cosine < 0.999).all():  # Nearer to 1, the distance from it needs more digits.
+            return cosine
+        weights = _in_float64(rows).rsqrt()[:, None]
+    return from_length(sum(weights.bmm(piece).square_().sum((1, 2)) for piece in _pieces(rows)))
 
 
 def _mean_cosine_where_both_real(rows: Tensor, places: Tensor) -> Tensor:
