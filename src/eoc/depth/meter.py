@@ -222,7 +222,7 @@ def _mean_cosine(rows: Tensor, squares: Tensor) -> Tensor:
     weights = torch.where(present, squares.rsqrt(), 0)[:, None]
     count = present.sum(1)
 
-    def from_length(total: Any) -> Tensor:
+    def from_length(total: Tensor | int) -> Tensor:
         return torch.where(count > 1, (total - count) / (count * (count - 1)), math.nan)
 
     if _suits_float32(rows) and _in_range(squares, rows):
