@@ -171,6 +171,13 @@ def test_the_measured_spread_is_the_theorys(weights):
     assert spectrum.plot().get_yscale() == "log"
 
 
+def test_a_spectrums_rows_share_backward_passes():
+    model, passes = mlp(nn.Tanh, 2, 64), []
+    model[2].register_forward_hook(lambda _m, _x, y: y.register_hook(passes.append) and None)
+    singular_values(model, torch.randn(1, 64))
+    assert len(passes) == 1
+
+
 def test_a_spectrum_leaves_out_padding_and_refuses_huge_jacobians():
     values = singular_values(Tagger(1), sentences(), samples=2).values
     assert np.isfinite(values).sum(1).tolist() == [3 * 32, 4 * 32]

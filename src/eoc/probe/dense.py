@@ -102,21 +102,21 @@ class _Graph:
     def vjps(self, cotangents: Tensor) -> Tensor:
         """Each row times the Jacobian."""
 
-        def scalar(cotangent: Tensor) -> Tensor:
-            return (self.end * cotangent.view(self.end.shape)).sum()
-
-        def batched(cotangent: Tensor) -> Tensor:
-            return torch.autograd.grad(scalar(cotangent), self.start, retain_graph=True)[0]
+        def batched() -> Tensor:
+            # Unlike `torch.vmap`, this does not warn of each operation that it has to loop over.
+            shaped = cotangents.view(-1, *self.end.shape)
+            options: Any = {"retain_graph": True, "is_grads_batched": True}
+            return torch.autograd.grad(self.end, self.start, shaped, **options)[0]
 
         def alone(cotangent: Tensor) -> Any:
-            self.start.grad = None
-            scalar(cotangent).backward(retain_graph=True)  # All that a reentrant checkpoint allows.
+            self.start.grad = None  # `backward` is all that a reentrant checkpoint allows.
+            self.end.backward(cotangent.view(self.end.shape), retain_graph=True)
             return self.start.grad
 
         with blaming_model("The model's backward pass failed"):
             if self._batches:
                 try:
-                    return self._sandbox.run(torch.vmap(batched), cotangents).flatten(1)
+                    return self._sandbox.run(batched).flatten(1)
                 except RuntimeError:  # Not every backward pass can be vectorised.
                     self._batches = False
             return torch.stack([self._sandbox.run(alone, row).flatten() for row in cotangents])
