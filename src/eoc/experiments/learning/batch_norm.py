@@ -9,15 +9,16 @@ from functools import partial
 from itertools import pairwise
 from typing import Any
 
-import numba
 import numpy as np
 import torch
 from torch import Tensor, nn
 
+from eoc.core.compiling import jit
+
 # The kernels take so many pixels as one row, since a pixel's few channels would not fill a vector.
 _PIXELS = 16
 
-_kernel = numba.njit(cache=True, nogil=True, error_model="numpy")
+_kernel = jit(nogil=True, error_model="numpy")
 
 
 @_kernel
